@@ -54,7 +54,7 @@ def attention(
     if scale <= 0:
         q, scale = q * scale, 1.0
     slopes, decay = (None if x is None else x.to(working_dtype(q.dtype)) for x in (slopes, decay))
-    out: Tensor = _Attention.apply(pattern, scale, q, k, v, times, segments, slopes, decay)
+    out: Tensor = _Attention.apply(pattern, scale, q, k, v, times, segments, slopes, decay)  # type: ignore[no-untyped-call]
     return out
 
 

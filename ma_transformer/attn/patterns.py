@@ -305,7 +305,7 @@ class TimeWindow(Pattern):
 
     def _example_times(self, seq: int) -> Ints:
         gaps = np.random.default_rng(0).gamma(0.15, 1 / 0.15, seq)
-        return (gaps.cumsum() * min(max(self.span, 1), _FAR) / 12).astype(np.int64)
+        return np.asarray(gaps.cumsum() * min(max(self.span, 1), _FAR) / 12, dtype=np.int64)
 
 # %% ../../nbs/attn/00_patterns.ipynb #c14
 @dataclass(frozen=True, init=False)
