@@ -6,7 +6,7 @@ __version__ = "0.1.0"
 # %% auto #0
 __all__ = ['attention', 'backends', 'last_backend', 'MultiheadAttention', 'reference_attention', 'Pattern', 'Dense', 'Causal',
            'Window', 'Dilated', 'TimeWindow', 'BlockSparse', 'Global', 'Longformer', 'BigBird', 'Financial',
-           'simulate_ticks', 'split']
+           'read_ticks', 'simulate_ticks', 'split']
 
 # %% ../nbs/80_api.ipynb #c2
 from .attn.functional import attention, backends, last_backend
@@ -25,6 +25,7 @@ from ma_transformer.attn.patterns import (
     Window,
 )
 from .attn.reference import reference_attention
+from .data.read import read_ticks
 from .data.simulate import simulate_ticks
 from .data.splits import split
 
@@ -45,6 +46,7 @@ _all_ = [
     "Longformer",
     "BigBird",
     "Financial",
+    "read_ticks",
     "simulate_ticks",
     "split",
 ]
