@@ -1,0 +1,89 @@
+// The attention operator as ma_transformer calls it. Names with a leading underscore are not public.
+#include "ops/attention.hpp"
+
+#include <string_view>
+
+#include "bindings/dlpack.hpp"
+#include "core/error.hpp"
+
+namespace py = pybind11;
+
+namespace ma_core::bindings {
+namespace {
+
+using Capsule = py::handle;
+
+AttentionInputs borrow_inputs(Capsule q, Capsule k, Capsule v, Capsule times, Capsule segments,
+                              Capsule slopes, Capsule decay, double scale) {
+  return {borrow("q", q),
+          borrow("k", k),
+          borrow("v", v),
+          borrow("times", times),
+          borrow("segments", segments),
+          borrow("slopes", slopes),
+          borrow("decay", decay),
+          scale};
+}
+
+Execution execution_of(int threads, uintptr_t stream, py::handle workspace) {
+  Execution execution{threads, reinterpret_cast<void*>(stream), nullptr};
+  if (workspace.is_none()) return execution;
+  execution.workspace = [workspace](size_t bytes) {
+    const py::gil_scoped_acquire gil;
+    return reinterpret_cast<void*>(workspace(bytes).cast<uintptr_t>());
+  };
+  return execution;
+}
+
+void forward(const Pattern& pattern, Capsule q, Capsule k, Capsule v, Capsule times, Capsule segments,
+             Capsule slopes, Capsule decay, double scale, Capsule out, Capsule lse, int threads,
+             uintptr_t stream, py::handle workspace) {
+  const AttentionInputs inputs = borrow_inputs(q, k, v, times, segments, slopes, decay, scale);
+  const AttentionOutputs outputs{borrow("out", out), borrow("lse", lse)};
+  const Execution execution = execution_of(threads, stream, workspace);
+  const py::gil_scoped_release no_gil;
+  attention_forward(pattern, inputs, outputs, execution);
+}
+
+void backward(const Pattern& pattern, Capsule q, Capsule k, Capsule v, Capsule times, Capsule segments,
+              Capsule slopes, Capsule decay, double scale, Capsule out, Capsule lse, Capsule grad_out,
+              Capsule dq, Capsule dk, Capsule dv, Capsule dslopes, Capsule ddecay, int threads,
+              uintptr_t stream, py::handle workspace) {
+  const AttentionInputs inputs = borrow_inputs(q, k, v, times, segments, slopes, decay, scale);
+  const AttentionOutputs outputs{borrow("out", out), borrow("lse", lse)};
+  const View upstream = borrow("grad_out", grad_out);
+  const AttentionGradients gradients{borrow("dq", dq), borrow("dk", dk), borrow("dv", dv),
+                                     borrow("dslopes", dslopes), borrow("ddecay", ddecay)};
+  const Execution execution = execution_of(threads, stream, workspace);
+  const py::gil_scoped_release no_gil;
+  attention_backward(pattern, inputs, outputs, upstream, gradients, execution);
+}
+
+Pattern block_layout(int64_t block, int32_t blocks, const py::bytes& layout) {
+  const std::string_view flags = layout;
+  MA_REQUIRE(static_cast<int64_t>(flags.size()) == int64_t{blocks} * blocks, "layout has ", flags.size(),
+             " entries, not ", blocks, " x ", blocks);
+  return Pattern::block_layout(block, blocks, reinterpret_cast<const uint8_t*>(flags.data()));
+}
+
+}  // namespace
+
+void bind_attention(py::module_& module) {
+  py::class_<Pattern>(module, "_Pattern")
+      .def_static("dense", &Pattern::dense)
+      .def_static("causal", &Pattern::causal)
+      .def_static("window", &Pattern::window)
+      .def_static("dilated", &Pattern::dilated)
+      .def_static("time_window", &Pattern::time_window)
+      .def_static("global_", &Pattern::global)
+      .def_static("clusters", &Pattern::clusters)
+      .def_static("near_blocks", &Pattern::near_blocks)
+      .def_static("block_layout", &block_layout)
+      .def_static("random_blocks", &Pattern::random_blocks)
+      .def("__or__", &Pattern::operator|)
+      .def("without_future", &Pattern::without_future);
+  module.def("_attention_forward", &forward);
+  module.def("_attention_backward", &backward);
+}
+
+}  // namespace ma_core::bindings

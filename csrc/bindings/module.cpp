@@ -1,0 +1,30 @@
+// The extension module `ma_core`. Each family of operators binds itself in a file of its own.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include "cpu/runtime.hpp"
+#include "cuda/attention.hpp"
+
+namespace py = pybind11;
+
+namespace ma_core::bindings {
+
+void bind_attention(py::module_& module);
+
+static py::dict build_info() {
+  using namespace py::literals;
+  const std::string architectures = cuda::architectures();
+  return py::dict("isa"_a = cpu::name_of(cpu::active_isa()), "isas"_a = cpu::available_isas(),
+                  "cuda"_a = !architectures.empty(), "cuda_archs"_a = architectures);
+}
+
+}  // namespace ma_core::bindings
+
+PYBIND11_MODULE(ma_core, module) {
+  using namespace ma_core;
+  module.doc() = "The C++/CUDA engine of ma-transformer.";
+  cpu::active_isa();  // a wrong MA_CPU_ISA fails the import
+  module.def("_build_info", &bindings::build_info);
+  module.def("_use_isa", &cpu::use_isa);
+  bindings::bind_attention(module);
+}

@@ -1,0 +1,189 @@
+// Cuts an attention call into items and runs them on threads. The cuts depend on the shapes alone, never on
+// the thread count, so neither does the result.
+#include "cpu/attention.hpp"
+
+#include <algorithm>
+#include <memory>
+
+#include "core/error.hpp"
+#include "cpu/attention_kernels.hpp"
+#include "cpu/runtime.hpp"
+
+namespace ma_core::cpu {
+namespace {
+
+const AttentionKernels& kernels() {
+#ifdef MA_X86
+  if (active_isa() == Isa::Avx512) return avx512::kAttention;
+  if (active_isa() == Isa::Avx2) return avx2::kAttention;
+#endif
+  return baseline::kAttention;
+}
+
+// The segments and time edges of every batch item. Building them also checks that times are sorted.
+class KeyTables {
+ public:
+  KeyTables(const AttentionProblem& p, const Lowered& lowered) : layouts_(lowered.layouts.data()) {
+    const PerKey ids = p.key_segments, times = p.key_times;
+    if (p.batch == 0 || (!ids.data && !times.data)) return;
+    const int items = ids.varies() || times.varies() ? p.batch : 1;
+    step_ = items > 1 ? p.keys : 0;
+    if (ids.data) segments_.resize(size_t{1} * items * p.keys);
+    if (lowered.span >= 0) edges_.resize(size_t{1} * items * p.keys);
+    for (int b = 0; b < items; ++b) {
+      for (Range run{0, 0}; run.end < p.keys;) {
+        run = {run.end, ids.data ? run.end + 1 : p.keys};
+        while (run.end < p.keys && ids.of(b)[run.end * ids.stride] == ids.of(b)[run.begin * ids.stride])
+          ++run.end;
+        if (ids.data) std::fill_n(&segments_[b * step_ + run.begin], run.end - run.begin, run);
+        if (times.data) walk_times(times, b, run, lowered.span);
+      }
+    }
+  }
+
+  Tables of(int batch) const {
+    return {segments_.empty() ? nullptr : &segments_[batch * step_],
+            edges_.empty() ? nullptr : &edges_[batch * step_], layouts_};
+  }
+
+ private:
+  void walk_times(PerKey times, int batch, Range run, int64_t span) {
+    const auto at = [&](int key) { return times.of(batch)[key * times.stride]; };
+    for (int key = run.begin + 1; key < run.end; ++key) {
+      MA_REQUIRE(at(key - 1) <= at(key),
+                 "times must be sorted within a segment, but they go back at position ", key,
+                 times.varies() ? join(" of batch item ", batch) : "");
+    }
+    for (int key = run.begin, first = run.begin; span >= 0 && key < run.end; ++key) {
+      while (static_cast<uint64_t>(at(key)) - at(first) > static_cast<uint64_t>(span)) ++first;
+      edges_[batch * step_ + key] = first;
+    }
+  }
+
+  std::vector<Range> segments_;
+  std::vector<int> edges_;
+  const int* layouts_;
+  size_t step_ = 0;
+};
+
+// The items of one pass. Neighbours in memory are neighbours in the order: heads change fastest.
+class Schedule {
+ public:
+  struct Place {
+    Item item;
+    int64_t chain, turn;
+  };
+
+  Schedule(const AttentionProblem& p, const Plan& plan, const KeyTables& tables, Pass pass)
+      : p_(p),
+        plan_(plan),
+        tables_(tables),
+        pass_(pass),
+        blocks_(std::max(1, ceil_div(ceil_div(p.queries, pass.stride), kItemRows))) {}
+
+  int64_t chains() const { return int64_t{p_.batch} * pass_.stride * p_.kv_heads; }
+  int64_t turns() const { return int64_t{blocks_} * (p_.heads / p_.kv_heads); }
+  int64_t size() const { return chains() * turns(); }
+
+  Place operator[](int64_t n) const {
+    const int group = p_.heads / p_.kv_heads, kv_head = n % p_.kv_heads;
+    const int residue = (n /= p_.kv_heads) % pass_.stride;
+    const int64_t turn = (n /= pass_.stride) % turns();
+    const int batch = n / turns();
+    const Sight sight{plan_, tables_.of(batch), {pass_.stride, residue}};
+    const Range all = sight.lattice.indices(plan_.owners);
+    const int first = all.begin + turn / group * kItemRows;
+    const int head = kv_head * group + turn % group;
+    return {{p_, sight, pass_, batch, head, intersect(all, {first, first + kItemRows})},
+            (int64_t{batch} * pass_.stride + residue) * p_.kv_heads + kv_head,
+            turn};
+  }
+
+ private:
+  const AttentionProblem& p_;
+  const Plan& plan_;
+  const KeyTables& tables_;
+  const Pass pass_;
+  const int blocks_;
+};
+
+// Waking the other threads takes a few microseconds, which the smallest calls do not repay.
+int threads_for(const AttentionProblem& p, int threads) {
+  return 1.0 * p.batch * p.heads * p.queries * (p.keys + 32) * (p.dim + p.value_dim + 16) < 1e6 ? 1 : threads;
+}
+
+// A result that is built up in steps. One with 16 bits is summed in float32 beside it, and rounded once.
+struct Sums {
+  Sums(const View& result, bool in_steps) : view(result) {
+    if (!in_steps || size_of(result.dtype) > 2) return;
+    memory.reset(new float[result.size()]);
+    view.data = memory.get();
+    view.dtype = DType::Float32;
+  }
+
+  void round_to(const View& result, int threads) const {
+    const int64_t heads = result.shape[2];
+    if (!memory) return;
+    parallel_for(result.shape[0] * heads, threads,
+                 [&](int64_t n) { kernels().narrow(view, result, n / heads, n % heads); });
+  }
+
+  View view;
+  std::unique_ptr<float[]> memory;
+};
+
+void write_heads(const View& to, const std::vector<double>& pairs, int which) {
+  for (int head = 0; to.given() && head < to.shape[0]; ++head) {
+    if (to.dtype == DType::Float64) static_cast<double*>(to.data)[head] = pairs[2 * head + which];
+    if (to.dtype == DType::Float32) static_cast<float*>(to.data)[head] = pairs[2 * head + which];
+  }
+}
+
+}  // namespace
+
+void attention_forward(const AttentionProblem& p, const AttentionOutputs& outputs, int threads) {
+  const Lowered lowered = p.pattern->lower(p.queries, p.keys, false);
+  const KeyTables tables(p, lowered);
+  const auto forward = kernels().forward;
+  const size_t passes = lowered.passes.size();
+  const Sums carry(outputs.out, passes > 1);
+  std::vector<double> own_lse(passes > 1 && !outputs.lse.given() ? size_t{1} * p.batch * p.heads * p.queries
+                                                                 : 0);
+  for (size_t n = 0; n < passes; ++n) {
+    const Schedule schedule(p, lowered.plan, tables, lowered.passes[n]);
+    const ForwardJob job{n > 0 ? &carry.view : nullptr, n + 1 < passes ? carry.view : outputs.out,
+                         own_lse.empty() ? outputs.lse.data : own_lse.data()};
+    parallel_for(schedule.size(), threads_for(p, threads),
+                 [&](int64_t i) { forward(schedule[i].item, job); });
+  }
+}
+
+void attention_backward(const AttentionProblem& p, const AttentionOutputs& outputs, const View& grad_out,
+                        const AttentionGradients& gradients, int threads) {
+  const Lowered lowered = p.pattern->lower(p.queries, p.keys, false);
+  const KeyTables tables(p, lowered);
+  const auto backward = kernels().backward;
+  threads = threads_for(p, threads);
+  const Sums q(gradients.q, lowered.passes.size() > 1), k(gradients.k, true), v(gradients.v, true);
+  const bool biased = gradients.slopes.given() || gradients.decay.given();
+  std::vector<double> totals(2 * p.heads);
+  for (const Pass& pass : lowered.passes) {
+    const Schedule schedule(p, lowered.plan, tables, pass);
+    const bool first = pass.first_term == 0;
+    std::vector<Chain> chains(schedule.chains(), {0, first ? 0 : kNowhere});
+    std::vector<double> shares(biased ? 2 * schedule.size() : 0);
+    parallel_for(schedule.size(), threads, [&](int64_t n) {
+      const auto [item, chain, turn] = schedule[n];
+      backward(item, {outputs.out, outputs.lse, grad_out, q.view, k.view, v.view, first, chains[chain], turn,
+                      turn + 1 == schedule.turns(), biased ? &shares[2 * n] : nullptr});
+    });
+    for (size_t n = 0; n < shares.size(); ++n) totals[2 * schedule[n / 2].item.head + n % 2] += shares[n];
+  }
+  q.round_to(gradients.q, threads);
+  k.round_to(gradients.k, threads);
+  v.round_to(gradients.v, threads);
+  write_heads(gradients.slopes, totals, 0);
+  write_heads(gradients.decay, totals, 1);
+}
+
+}  // namespace ma_core::cpu

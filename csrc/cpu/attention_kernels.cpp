@@ -1,0 +1,32 @@
+// Compiled once for each instruction set, with MA_ISA as its namespace.
+#include "cpu/attention_backward.hpp"
+#include "cpu/attention_forward.hpp"
+
+namespace ma_core::cpu::MA_ISA {
+namespace {
+
+void run_forward(const Item& item, const ForwardJob& job) {
+  [[maybe_unused]] const FlushToZero flush;
+  (item.p.q.dtype == DType::Float64 ? forward<double> : forward<float>)(item, job);
+}
+
+void run_backward(const Item& item, const BackwardJob& job) {
+  [[maybe_unused]] const FlushToZero flush;
+  (item.p.q.dtype == DType::Float64 ? backward<double> : backward<float>)(item, job);
+}
+
+void narrow(const View& from, const View& to, int batch, int head) {
+  constexpr int kRows = 16;
+  float memory[kRows * kMaxHeadDim];
+  for (int row = 0; row < from.shape[1]; row += kRows) {
+    const Range rows{row, lesser(row + kRows, from.shape[1])};
+    pack(rows_of(from, batch, head, {1, 0}, rows), Panel<float>{memory, kRows}, 0);
+    unpack<false>(Panel<float>{memory, kRows}, rows_of(to, batch, head, {1, 0}, rows));
+  }
+}
+
+}  // namespace
+
+const AttentionKernels kAttention{run_forward, run_backward, narrow};
+
+}  // namespace ma_core::cpu::MA_ISA

@@ -1,0 +1,57 @@
+// What the CPU's attention kernels, built once for each instruction set, are handed by their scheduler.
+#pragma once
+
+#include "core/attention_problem.hpp"
+
+namespace ma_core::cpu {
+
+constexpr int kItemRows = 256;
+
+// One thread's unit of work: up to kItemRows queries of one head and one residue class.
+struct Item {
+  const AttentionProblem& p;
+  Sight sight;
+  Pass pass;
+  int batch, head;
+  Range rows;
+};
+
+struct ForwardJob {
+  const View* carried;  // the output of the earlier passes, if there were any
+  const View& out;
+  void* lse;  // may be null when there is one pass
+};
+
+// The items that add to the same keys' gradients. They take turns, so that sums have a fixed order.
+struct Chain {
+  int64_t turn = 0;
+  int written = 0;  // the gradients of keys before this index have been initialised
+};
+
+struct BackwardJob {
+  const View &out, &lse, &grad_out;
+  const View &grad_q, &grad_k, &grad_v;
+  bool first_pass;
+  Chain& chain;
+  int64_t turn;
+  bool last_turn;
+  double* bias_gradients;  // null, or where this item's shares of the slope's and the decay's go
+};
+
+struct AttentionKernels {
+  void (*forward)(const Item&, const ForwardJob&);
+  void (*backward)(const Item&, const BackwardJob&);
+  void (*narrow)(const View& from, const View& to, int batch, int head);  // float32 to 16 bits
+};
+
+namespace avx512 {
+extern const AttentionKernels kAttention;
+}
+namespace avx2 {
+extern const AttentionKernels kAttention;
+}
+namespace baseline {
+extern const AttentionKernels kAttention;
+}
+
+}  // namespace ma_core::cpu

@@ -1,0 +1,116 @@
+#include "cpu/runtime.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+#include <memory>
+#include <thread>
+
+#include "core/error.hpp"
+
+namespace ma_core::cpu {
+namespace {
+
+constexpr Isa kIsas[] = {Isa::Avx512, Isa::Avx2, Isa::Baseline};
+constexpr size_t kKeptBuffers = 3;
+
+bool can_run(Isa isa) {
+#ifdef MA_X86
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (isa == Isa::Avx2) return avx2;
+  if (isa == Isa::Avx512) {
+    return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl");
+  }
+#endif
+  return isa == Isa::Baseline;
+}
+
+Isa isa_named(const char* argument, const std::string& name) {
+  for (Isa isa : kIsas) {
+    if (can_run(isa) && (name == name_of(isa) || (name == "baseline" && isa == Isa::Baseline))) return isa;
+  }
+  std::string choices;
+  for (const std::string& choice : available_isas()) choices += (choices.empty() ? "" : ", ") + choice;
+  throw std::invalid_argument(join(argument, " is '", name, "', but this processor runs only ", choices));
+}
+
+std::atomic<Isa>& chosen_isa() {
+  static std::atomic<Isa> isa = [] {
+    const char* forced = std::getenv("MA_CPU_ISA");
+    return isa_named("MA_CPU_ISA", forced && *forced ? forced : available_isas().front());
+  }();
+  return isa;
+}
+
+bool forked = false;
+[[maybe_unused]] const int kWatchForks = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+struct alignas(64) CacheLine {
+  char bytes[64];
+};
+struct Buffer {
+  std::unique_ptr<CacheLine[]> lines;
+  size_t bytes = 0;
+};
+thread_local std::vector<Buffer> buffers;
+thread_local const std::atomic<bool>* loop_failed = nullptr;
+
+}  // namespace
+
+std::string name_of(Isa isa) {
+#ifdef __aarch64__
+  if (isa == Isa::Baseline) return "neon";
+#endif
+  constexpr const char* kNames[] = {"avx512", "avx2", "baseline"};
+  return kNames[static_cast<int>(isa)];
+}
+
+std::vector<std::string> available_isas() {
+  std::vector<std::string> names;
+  for (Isa isa : kIsas) {
+    if (can_run(isa)) names.push_back(name_of(isa));
+  }
+  return names;
+}
+
+Isa active_isa() { return chosen_isa(); }
+void use_isa(const std::string& name) { chosen_isa() = isa_named("the instruction set", name); }
+
+void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& work) {
+  std::atomic<int64_t> next = 0;
+  std::atomic<bool> failed = false;
+  std::exception_ptr error;
+  const auto drain = [&] {
+    loop_failed = &failed;
+    try {
+      for (int64_t n; !failed && (n = next++) < count;) work(n);
+    } catch (...) {
+      if (!failed.exchange(true)) error = std::current_exception();
+    }
+    buffers.resize(std::min(buffers.size(), kKeptBuffers));
+  };
+  if (threads <= 1 || count <= 1 || forked) {
+    drain();
+  } else {
+    // Always the whole team: OpenMP ends the spare threads when a team shrinks, and must restart them later.
+#pragma omp parallel num_threads(threads)
+    drain();
+  }
+  if (error) std::rethrow_exception(error);
+}
+
+bool abandoned() { return *loop_failed; }
+void yield() { std::this_thread::yield(); }
+
+void* scratch(int slot, size_t bytes) {
+  if (buffers.size() <= static_cast<size_t>(slot)) buffers.resize(slot + 1);
+  Buffer& buffer = buffers[slot];
+  if (buffer.bytes < bytes) buffer = {std::unique_ptr<CacheLine[]>(new CacheLine[(bytes + 63) / 64]), bytes};
+  return buffer.lines.get();
+}
+
+}  // namespace ma_core::cpu
