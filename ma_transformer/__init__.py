@@ -9,7 +9,8 @@ __all__ = ['attention', 'backends', 'last_backend', 'MultiheadAttention', 'refer
            'read_ticks', 'simulate_ticks', 'split']
 
 # %% ../nbs/80_api.ipynb #c2
-from .attn.functional import attention, backends, last_backend
+from .attn.dispatch import backends, last_backend
+from .attn.functional import attention
 from .attn.layers import MultiheadAttention
 from ma_transformer.attn.patterns import (
     BigBird,
