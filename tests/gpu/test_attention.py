@@ -1,0 +1,161 @@
+"""The attention suite on the CUDA kernels, and what only a GPU can show."""
+
+import dataclasses
+
+import pytest
+import torch
+from attention_suite import cases
+from attention_suite.edge_cases import EdgeCases
+from attention_suite.manners import Manners, every_option
+from attention_suite.parity import check_no_look_ahead, check_parity
+from attention_suite.tools import DTYPES, Backend, assert_same, with_gradients
+
+import ma_transformer as mt
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+CUDA, TORCH = Backend("cuda", "cuda"), Backend("torch", "cuda")
+NAMES = ("bf16", "fp16", "fp32")
+each_dtype = pytest.mark.parametrize("dtype", [pytest.param(DTYPES[name], id=name) for name in NAMES])
+
+TABLE = [
+    dataclasses.replace(case, dim=32) if case.dim == 16 and n % 4 < 2 else case
+    for n, case in enumerate(cases.table(keys=450, unit=24))
+]
+EVERY_OPTION = {"times": "each", "segments": "each", "slopes": True, "decay": True, "segment_length": 500}
+LONG = [
+    cases.Case(f"{name}-dim_{dim}", cases.patterns(keys, 64)[name], keys, batch=1, dim=dim, **options)
+    for name, keys, dim, options in [
+        ("window", 1500, 32, {"heads": 4}),
+        ("window", 1500, 64, {"slopes": True}),
+        ("causal", 1281, 64, {}),
+        ("causal", 700, 128, {"kv_heads": 1}),
+        ("dense", 513, 256, {"heads": 1}),
+        ("dilated", 1500, 32, {}),
+        ("timed", 1500, 32, {"times": "each", "decay": True}),
+        ("financial", 1500, 64, {}),
+        ("bigbird", 1025, 64, EVERY_OPTION),
+        ("timed_union", 1100, 128, EVERY_OPTION),
+        ("timed_union", 600, 256, EVERY_OPTION),
+    ]
+]
+
+
+@pytest.fixture
+def backend():
+    return CUDA
+
+
+@pytest.fixture(autouse=True)
+def _faults_surface_in_the_test_that_made_them():
+    yield
+    torch.cuda.synchronize()
+
+
+class TestEdgeCases(EdgeCases):
+    pass
+
+
+class TestManners(Manners):
+    pass
+
+
+@each_dtype
+@pytest.mark.parametrize("case", TABLE + LONG, ids=str)
+def test_table(case, dtype):
+    check_parity(CUDA, case, dtype)
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_cases(seed):
+    dims = (1, 5, 8, 16, 24, 32, 32, 64, 64, 72, 128, 160, 256)
+    check_parity(CUDA, cases.random_case(seed, 700 if seed % 4 == 0 else 200, dims), DTYPES[NAMES[seed % 3]])
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=["bf16", "fp32"])
+@pytest.mark.parametrize("case", [case for case in TABLE + LONG if case.pattern.is_causal], ids=str)
+def test_no_look_ahead(case, dtype):
+    check_no_look_ahead(CUDA, case, dtype)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "case", [case for case in cases.table(150, 8) if case.name.endswith("options")], ids=str
+)
+def test_the_torch_back_end(case):
+    check_parity(TORCH, case, torch.float32)
+
+
+def test_auto_takes_the_kernels_and_warns_when_it_cannot():
+    x = CUDA.randn(1, 9, 2, 16)
+    mt.attention(x, x, x)
+    assert mt.last_backend() == "cuda" and mt.backends()["cuda"]["available"]
+    with pytest.warns(UserWarning, match="float64"):
+        out = mt.attention(*[x.double()] * 3)
+    assert mt.last_backend() == "torch"
+    torch.testing.assert_close(out, mt.reference_attention(*[x.double()] * 3))
+    with pytest.raises(RuntimeError, match="float64"):
+        CUDA(*[x.double()] * 3)
+    with pytest.raises(ValueError, match="q is on cuda"):
+        mt.attention(x, x, x, backend="cpu")
+
+
+@pytest.mark.parametrize("name", ["q", "k", "v", "times", "segments", "slopes", "decay"])
+def test_mixed_devices_raise(name):
+    arguments = dict(zip("qkv", CUDA.randn(3, 1, 9, 2, 16), strict=True)) | every_option(CUDA, 9)
+    with pytest.raises(ValueError, match=rf"\b{name} is on cpu"):
+        mt.attention(**arguments | {name: arguments[name].cpu()})
+
+
+def test_work_is_queued_on_the_current_stream():
+    q, k, v = CUDA.ramp(200, dtype=torch.bfloat16)
+    pattern, options = mt.BigBird(4, block=16) | mt.TimeWindow("1s"), every_option(CUDA, 200, heads=1)
+    with_gradients(CUDA, q, k, v, pattern, **options)  # loading a kernel for the first time may wait
+    side = torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        torch.cuda._sleep(200_000_000)
+        out = CUDA(q, k, v.fill_(1), pattern, **options)
+        side.synchronize()
+        torch.testing.assert_close(out.cpu(), torch.ones(out.shape, dtype=out.dtype))
+
+
+@pytest.mark.heavy
+def test_no_call_waits_for_the_gpu():
+    problem = (*CUDA.ramp(200, dtype=torch.bfloat16), mt.BigBird(4, block=16) | mt.TimeWindow("1s"))
+    options = every_option(CUDA, 200, heads=1)
+    with_gradients(CUDA, *problem, **options)  # loading a kernel for the first time may wait
+    torch.cuda._sleep(1_000_000_000)
+    slept = torch.cuda.current_stream().record_event()
+    with_gradients(CUDA, *problem, **options)
+    assert not slept.query()
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_tensors_on_a_device_that_is_not_current():
+    q, k, v = Backend("cuda", "cuda:1").ramp(200)
+    result = with_gradients(CUDA, q, k, v.fill_(1), mt.Causal())
+    torch.testing.assert_close(result["out"], v)
+    assert torch.cuda.current_device() == 0
+    with pytest.raises(ValueError, match="k is on cuda:0"):
+        CUDA(q, k.to("cuda:0"), v)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["window", "timed_union", "bigbird", "layout"])
+def test_cuda_graph_capture(name):
+    pattern, options = cases.patterns(300, 16)[name], every_option(CUDA, 300)
+    tensors = CUDA.randn(3, 2, 300, 2, 32, dtype=torch.bfloat16)
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        with_gradients(CUDA, *tensors, pattern, **options)
+    with torch.cuda.graph(graph, stream=side):
+        captured = with_gradients(CUDA, *tensors, pattern, **options)
+    tensors.copy_(CUDA.randn(*tensors.shape, seed=1))
+    options["times"] //= 7
+    with_gradients(
+        CUDA, *tensors[:, :, :150], mt.BigBird(1, block=8, seed=9)
+    )  # reuses any host memory let go
+    graph.replay()
+    assert_same(captured, with_gradients(CUDA, *tensors, pattern, **options))
