@@ -1,0 +1,17 @@
+"""The harness's CUDA clock, and the peers that need no compiling."""
+
+import pytest
+import torch
+
+from ma_transformer.bench import Settings, run_suite
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+def test_attention_suite_on_cuda(tmp_path):
+    settings = Settings(device="cuda", repeats=3, workloads=["tick", "causal"], sweeps=["length=1001"])
+    rows = run_suite("attention", settings, out_dir=tmp_path).rows
+    sure = [row for row in rows if row["contender"] in ("ours", "flash2", "sdpa-chunks")]
+    assert len(sure) == 10 and [row["failure"] for row in sure if "failure" in row] == []
+    output_mb = {row["case"]: 1001 * 2 * row["params"]["dim"] * 2 / 1e6 for row in sure}
+    assert all(row["samples"] == 3 and row["peak_mb"] >= 0.99 * output_mb[row["case"]] for row in sure)
