@@ -1,0 +1,99 @@
+# Each target does its own set-up, and repeats only what is out of date. `make` lists them.
+
+PYTHON ?= python3
+VENV ?= .venv
+# The CUDA kernels take minutes to compile, so they are left out where there is no NVIDIA driver to run them.
+export MA_CUDA ?= $(if $(shell command -v nvidia-smi),AUTO,OFF)
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+ENGINE = build/engine-$(shell $(BIN)/python -c 'import sys; print(sys.implementation.cache_tag)')
+WITH_GTEST := -DMA_TESTS=ON -DCMAKE_PREFIX_PATH="$(CURDIR)/.tools/gtest"
+# Test processes run side by side, so each takes one thread unless it asks for more.
+SIDE_BY_SIDE := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
+PYTEST := $(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+.NOTPARALLEL:
+.PHONY: help demo test lab docs figures lint sanitize clean engine install dev export test-notebooks test-python test-cpp
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1|\2/p' Makefile | awk -F'|' '{printf "%-21s %s\n", $$1, $$2}'
+
+demo: install ## train on simulated ticks, print the scores and write outputs/demo/report.html
+	$(BIN)/ma-transformer run --out outputs/demo
+
+test: test-notebooks test-python test-cpp ## all three of the following
+
+test-notebooks: export ## run every notebook, under nbdev and in a Jupyter kernel of its own
+	$(SIDE_BY_SIDE) $(BIN)/nbdev_test
+	$(PYTEST) --nbval-lax --nbval-current-env nbs
+
+test-python: export ## pytest; the GPU tests skip without a GPU
+	$(PYTEST) tests
+
+test-cpp: engine ## GoogleTest
+	@scripts/with-tool gtest $(BIN)/cmake -S . -B $(ENGINE) $(WITH_GTEST)
+	$(BIN)/cmake --build $(ENGINE)
+	$(BIN)/ctest --test-dir $(ENGINE) --output-on-failure --no-tests=error
+
+sanitize: $(VENV)/.build-tools ## GoogleTest under AddressSanitizer and UndefinedBehaviorSanitizer
+	@scripts/with-tool gtest $(BIN)/cmake -S . -B build/sanitize $(WITH_GTEST) \
+		-DMA_SANITIZE=ON -DMA_CUDA=OFF -DMA_PYTHON=OFF
+	$(BIN)/cmake --build build/sanitize
+	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
+		$(BIN)/ctest --test-dir build/sanitize --output-on-failure --no-tests=error
+
+lab: dev ## open the notebooks in JupyterLab
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) nbs/index.ipynb
+
+docs: export ## render the notebooks to _docs/index.html
+	rm -rf _proc
+	@PYTHONPATH="$(CURDIR)/scripts" scripts/with-tool quarto $(BIN)/nbdev_docs
+	@echo "The site is in _docs/index.html"
+
+figures: export ## draw the benchmarks page again from benchmarks/*.jsonl
+	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --ExecutePreprocessor.record_timing=False nbs/02_benchmarks.ipynb
+	$(BIN)/nbdev_clean --fname nbs/02_benchmarks.ipynb
+
+lint: dev ## formatting, types, layers, the engine's stubs, and that the modules match the notebooks
+	scripts/check-exports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	find csrc tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh' | xargs $(BIN)/clang-format --dry-run --Werror
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest ma_core
+
+export: dev ## write ma_transformer/ from the notebooks
+	$(BIN)/nbdev_export
+
+clean: ## remove what was compiled or rendered; keep .venv, .tools and outputs
+	rm -rf build _docs _proc ma_core.*.so
+
+install: engine $(VENV)/.package ## the package and its engine in .venv, without the development tools
+
+dev: install $(VENV)/.dev-tools
+
+engine: $(VENV)/.build-tools
+	@echo "Building the engine with MA_CUDA=$(MA_CUDA)"
+	$(BIN)/python setup.py --quiet build_ext --inplace
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "Python 3.11 or newer is needed. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+
+$(VENV)/.build-tools: pyproject.toml | $(BIN)/python
+	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' > $@.txt
+	$(INSTALL) --requirement $@.txt
+	@touch $@
+
+$(VENV)/.package: settings.ini setup.py constraints.txt | $(VENV)/.build-tools
+	$(INSTALL) --no-build-isolation --editable .
+	@touch $@
+
+$(VENV)/.dev-tools: requirements-dev.txt constraints.txt | $(VENV)/.package
+	$(INSTALL) --requirement requirements-dev.txt
+	@touch $@
