@@ -6,7 +6,8 @@ __version__ = "0.1.0"
 # %% auto #0
 __all__ = ['attention', 'backends', 'last_backend', 'MultiheadAttention', 'reference_attention', 'Pattern', 'Dense', 'Causal',
            'Window', 'Dilated', 'TimeWindow', 'BlockSparse', 'Global', 'Longformer', 'BigBird', 'Financial',
-           'read_ticks', 'simulate_ticks', 'split']
+           'read_ticks', 'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'fit', 'load', 'Forecaster',
+           'evaluate', 'baselines', 'backtest', 'audit']
 
 # %% ../nbs/80_api.ipynb #c2
 from .attn.dispatch import backends, last_backend
@@ -26,9 +27,17 @@ from ma_transformer.attn.patterns import (
     Window,
 )
 from .attn.reference import reference_attention
+from .data.folds import walk_forward
 from .data.read import read_ticks
 from .data.simulate import simulate_ticks
 from .data.splits import split
+from .forecaster import Forecaster, load
+from .model.config import ModelConfig
+from .research.audit import audit
+from .research.backtest import backtest
+from .research.baselines import baselines
+from .research.evaluate import evaluate
+from .research.train import fit
 
 _all_ = [
     "attention",
@@ -50,4 +59,13 @@ _all_ = [
     "read_ticks",
     "simulate_ticks",
     "split",
+    "walk_forward",
+    "ModelConfig",
+    "fit",
+    "load",
+    "Forecaster",
+    "evaluate",
+    "baselines",
+    "backtest",
+    "audit",
 ]

@@ -8,7 +8,7 @@ __all__ = ['history_start', 'run_network', 'pick_device', 'Forecaster', 'load']
 # %% ../nbs/50_forecaster.ipynb #c2
 import os
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from .data.export import Destination, write_tables
 from .data.features import Featurizer
 from .data.schema import check_ticks, run_starts, time_ns
 from .model.bundle import Bundle, load_bundle, output_names, save_bundle
@@ -99,14 +100,23 @@ class Forecaster(Bundle):
         "The learning curve: one row for each time that the model was scored on the validation ticks."
         return pd.DataFrame(self.training["history"]).set_index("epoch")
 
-    def predict(self, ticks: pd.DataFrame) -> pd.DataFrame:
+    @overload
+    def predict(self, ticks: pd.DataFrame, *, out: None = None) -> pd.DataFrame: ...
+    @overload
+    def predict(self, ticks: pd.DataFrame, *, out: Destination) -> None: ...
+    def predict(self, ticks: pd.DataFrame, *, out: Destination | None = None) -> pd.DataFrame | None:
         """The forecast at each row, from the rows of its session up to it, on the index of `ticks`.
 
         `h50` is the expected change of the mid over 50 ticks, in price units. With class labels, `h50_down`,
         `h50_flat` and `h50_up` are probabilities. A row with an empty side gets NaN.
+        With `out`, a .parquet or .csv file, the forecasts are written there as they are made, not returned.
         """
         ticks = check_ticks(ticks)
         tables = (ticks.iloc[start : start + _TABLE] for start in range(0, len(ticks), _TABLE))
+        if out is not None:
+            keys = ["time", "session", "symbol"]
+            write_tables((table[keys].assign(**part) for table, part in self._forecasts(tables)), out)
+            return None
         forecast = pd.concat([part for _, part in self._forecasts(tables)])
         forecast.attrs = {"labels": self.labels}
         return forecast

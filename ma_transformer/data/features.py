@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 2**14  # keeps the temporaries in the processor's cache
 
 
 def _average(values: Floats, span: int, last: Floats) -> Floats:
-    "a[t] = (1 - r) a[t-1] + r v[t] along each row, with r = 2 / (span + 1). `last` holds a[-1], and is updated."
+    "a[t] = (1 - r) a[t-1] + r v[t] along each row, r = 2 / (span + 1). `last` is a[-1], and is updated."
     from scipy.signal import lfilter
 
     rate = 2 / (span + 1)

@@ -70,8 +70,8 @@ def read_tensors(
         raise ValueError(f"{path} is a safetensors file, but not a {kind} of ma-transformer")
     if description.get("version") not in range(1, version + 1):
         raise ValueError(
-            f"{path} has version {description.get('version')} of the {kind} format, and this release reads up to "
-            f"{version}; upgrade ma-transformer"
+            f"{path} has version {description.get('version')} of the {kind} format, and this release "
+            f"reads up to {version}; upgrade ma-transformer"
         )
     stored = tensors.pop("crc32", torch.empty(0))
     if stored.tolist() != [_checksum(text, tensors)]:

@@ -42,6 +42,9 @@ def _check_pattern(pattern: Any) -> None:
         raise ValueError("pattern has a layout for one length, but sessions come in every length")
 
 # %% ../../nbs/model/00_config.ipynb #c4
+_WINDOW = Window(63)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ModelConfig:
     "The shape of the network. The defaults suit a few hundred thousand ticks."
@@ -51,7 +54,7 @@ class ModelConfig:
     heads: int = 2
     ff_mult: int = 2  # the feed-forward layer is this many times as wide
     dropout: float = 0.1  # the share of inputs hidden at each tick in training
-    pattern: Pattern = Window(63)  # which earlier ticks each tick attends to
+    pattern: Pattern = _WINDOW  # which earlier ticks each tick attends to
     decay: bool = False  # whether each head learns to discount keys by their age in seconds
 
     def __post_init__(self) -> None:

@@ -150,7 +150,7 @@ def _groups(ticks: pd.DataFrame, by: str) -> "pd.Series[Any]":
 
 
 def evaluate(
-    forecast: "pd.DataFrame | pd.Series[float]",  # from `predict` or `baselines`, or your own with such columns
+    forecast: "pd.DataFrame | pd.Series[float]",  # from `predict`, `baselines`, or your own
     ticks: pd.DataFrame,
     *,
     by: str | None = None,  # "hour" (UTC), "spread" (against the symbol's median), "symbol" or another column

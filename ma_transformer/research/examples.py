@@ -102,8 +102,9 @@ def fit_task(
     for horizon, change in zip(horizons, changes.T, strict=False):
         if (count := np.isfinite(change).sum()) < _LEAST_LABELS:
             raise ValueError(
-                f"too few ticks to train on: {count:,} of {len(train):,} training ticks have a bid and an ask both "
-                f"now and at horizon {horizon} in the same session, and at least {_LEAST_LABELS} must"
+                f"too few ticks to train on: {count:,} of {len(train):,} training ticks have a label at "
+                f"horizon {horizon}, and {_LEAST_LABELS} are needed. A label needs a bid and an ask, now and "
+                "one horizon later in the same session"
             )
         if not np.nan_to_num(change).any():
             raise ValueError(

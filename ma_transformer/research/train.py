@@ -20,7 +20,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..attn.functional import backends, last_backend
+from ..attn.dispatch import backends, last_backend
 from ..data.labels import Horizon, check_horizons, check_kind
 from ..data.schema import check_count, is_simulated
 from ..forecaster import Forecaster, run_network
@@ -62,7 +62,7 @@ def _warn_if_collapsed(task: Task, out: Tensor) -> None:
     ]:
         what = "value" if task.labels == "change" else "likeliest class"
         warnings.warn(
-            f"the forecast of {', '.join(stuck)} has collapsed: it has the same {what} at every validation tick",
+            f"the forecast of {', '.join(stuck)} has collapsed to one {what} on the validation ticks",
             stacklevel=3,
         )
 
