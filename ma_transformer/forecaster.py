@@ -165,7 +165,7 @@ class Forecaster(Bundle):
 
     def _decode(self, out: NDArray[np.float64], unit: NDArray[np.float64]) -> NDArray[np.float64]:
         if self.labels == "change":
-            return out * np.array(self.scales) * unit
+            return np.asarray(out * self.scales * unit)
         logits = out.reshape(len(out), -1, 3)
         odds = np.exp(logits - logits.max(2, keepdims=True))
         return np.where(np.isnan(unit), np.nan, (odds / odds.sum(2, keepdims=True)).reshape(out.shape))

@@ -30,7 +30,8 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .
 th, td { padding: .15rem .7rem; text-align: right; vertical-align: top; border-bottom: 1px solid #e8ebef }
 tbody th { text-align: left; font-weight: 500 }
 img { max-width: 100% } summary { cursor: pointer; color: #1f5fa8 }
-.wide { overflow-x: auto } .warning { background: #fff4d6; border-left: 4px solid #e0a100; padding: .5rem .8rem }
+.wide { overflow-x: auto }
+.warning { background: #fff4d6; border-left: 4px solid #e0a100; padding: .5rem .8rem }
 """
 
 
@@ -56,7 +57,8 @@ def _figure(columns: int = 1, height: float = 2.7) -> Any:
 def _image(ax: Any, description: str) -> str:
     png = io.BytesIO()
     ax.figure.savefig(png, format="png", dpi=110, metadata={"Software": None})
-    return f'<img alt="{escape(description)}" src="data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}">'
+    encoded = base64.b64encode(png.getvalue()).decode()
+    return f'<img alt="{escape(description)}" src="data:image/png;base64,{encoded}">'
 
 # %% ../nbs/60_report.ipynb #c5
 def _verdict(study: Study) -> str:
@@ -99,8 +101,9 @@ def _scores(study: Study) -> Iterator[str]:
     yield _table(last.loc["model", brief])
     yield _text(
         "p",
-        "r2 is the gain over forecasting no change. f1 and mcc score calls of down, flat and up; f1_majority "
-        "is what always calling the commonest class gets. A slope of 1, or an ece of 0, is well calibrated.",
+        "r2 is the gain over forecasting no change. f1 and mcc score calls of down, flat and up; "
+        "f1_majority is what always calling the commonest class gets. A slope of 1, or an ece of 0, "
+        "is well calibrated.",
     )
     yield _folded("Every score of every method, with intervals", _table(study.scores))
     for by, table in study.breakdowns.items():
@@ -114,11 +117,11 @@ def _backtest(study: Study) -> Iterator[str]:
         yield _text("p", "A backtest needs forecasts of the change in price, and this model gives classes.")
         return
     latency, fee, threshold = study.costs.values()
+    limit = "the cost of a round trip" if threshold is None else threshold
     yield _text(
         "p",
-        f"One unit is traded when the forecast passes {'the cost of a round trip' if threshold is None else threshold}. "
-        f"Orders cross the spread {latency} later and pay {fee} bp. Figures are in the quote currency, and leave out "
-        "market impact and passive fills.",
+        f"One unit is traded when the forecast passes {limit}. Orders cross the spread {latency} later "
+        f"and pay {fee} bp. Figures are in the quote currency, and leave out market impact and passive fills.",
     )
     yield _table(
         pd.DataFrame.from_dict(
@@ -138,7 +141,7 @@ def _backtest(study: Study) -> Iterator[str]:
 
 def _model(study: Study) -> Iterator[str]:
     training, axes = study.model.training, _figure(2)
-    kept = study.model.history.loc[training["best_epoch"]]
+    deep, linear = study.model.history.loc[training["best_epoch"], ["transformer_weight", "linear_weight"]]
     yield _text("h2", "The model")
     study.model.plot(axes[0]).set_title("Learning curves")
     if len(study.attention.columns):
@@ -152,7 +155,7 @@ def _model(study: Study) -> Iterator[str]:
         "settings": repr(study.model.config),
         "inputs": len(study.model.features.inputs),
         "kept": f"epoch {training['best_epoch']:.3g}, seed {training['seed']}",
-        "forecast": f"{kept['transformer_weight']:.2f} × transformer + {kept['linear_weight']:.2f} × linear path",
+        "forecast": f"{deep:.2f} × transformer + {linear:.2f} × linear path",
         "attention ran on": describe_backend(training),
         "time to fit": f"{study.seconds['fit']:.0f} s",
     }
@@ -161,7 +164,8 @@ def _model(study: Study) -> Iterator[str]:
 
 def describe_backend(training: dict[str, Any]) -> str:
     "Which attention back end trained a model, and on what."
-    return f"the {training['backend']} back end ({training['isa'] or training['device']}, {training['precision']})"
+    hardware = training["isa"] or training["device"]
+    return f"the {training['backend']} back end ({hardware}, {training['precision']})"
 
 
 def _data(study: Study, ticks: pd.DataFrame) -> Iterator[str]:

@@ -28,7 +28,11 @@ def predict(
     reading: dict[str, Any],
 ) -> None:
     "Forecast every tick of the files with a saved model."
-    if out and out.exists() and any(Path(file).exists() and out.samefile(file) for file in [model, *files]):
+    if (
+        out
+        and out.exists()
+        and any(Path(file).exists() and out.samefile(file) for file in [str(model), *files])
+    ):
         raise ValueError(f"--out {out} is one of the inputs")
     forecaster, ticks = load(model, device), read_ticks(files, **reading)
     if forecaster.training.get("simulated") and not is_simulated(ticks):

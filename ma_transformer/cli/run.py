@@ -105,7 +105,7 @@ def run(
         features=items(features),
         epochs=epochs,
         batch_ticks=batch_ticks,
-        **settings,  # type: ignore[arg-type]
+        **settings,
     )
     if study:
         _write(study, ticks, files or [], out)

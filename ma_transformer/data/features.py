@@ -166,7 +166,7 @@ def _read(ticks: pd.DataFrame, columns: Sequence[str]) -> Floats:
             raise TypeError(f"the feature {name!r} must hold numbers, not {ticks[name].dtype}")
         row[:] = ticks[name].to_numpy(np.float64, na_value=np.nan)
         if np.isinf(row).any():
-            raise ValueError(f"the feature {name!r} is infinite at {ticks.index[np.isinf(row).argmax()]}")
+            raise ValueError(f"the feature {name!r} is infinite at {ticks.index[np.isinf(row)][0]}")
     return values
 
 

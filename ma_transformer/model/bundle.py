@@ -115,7 +115,8 @@ def save_bundle(bundle: Bundle, path: str | os.PathLike[str]) -> None:
 def _features(stored: dict[str, Any]) -> Features:
     check_count(stored["levels"], "levels", 1, MAX_LEVELS)
     inputs = tuple(Input(**item) for item in stored["inputs"])
-    features = Features(**stored | {"own": tuple(stored["own"]), "inputs": inputs})
+    stored = stored | {"own": tuple(stored["own"]), "inputs": inputs}
+    features = Features(**stored)
     check_count(features.unit_span, "unit_span")
     known = signal_names(features)
     for item in inputs:

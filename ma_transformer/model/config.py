@@ -77,7 +77,8 @@ class ModelConfig:
     @staticmethod
     def from_dict(settings: dict[str, Any]) -> "ModelConfig":
         "The inverse of `to_dict`."
-        return ModelConfig(**settings | {"pattern": Pattern.from_dict(settings["pattern"])})
+        settings = settings | {"pattern": Pattern.from_dict(settings["pattern"])}
+        return ModelConfig(**settings)
 
 # %% ../../nbs/model/00_config.ipynb #c6
 def reach(pattern: Pattern) -> tuple[int, int | None] | None:

@@ -40,7 +40,7 @@ Floats = NDArray[np.float64]
 def _fills(
     book: Floats, times: NDArray[np.int64], target: Floats, latency: int
 ) -> Iterator[tuple[int, int, float, float]]:
-    "For each fill in one session: the row that sent it, the row that filled it, its quantity and the position after."
+    "The fills of one session: the row that sent it, the row that filled it, quantity and position."
     sound = book[:, 0] <= book[:, 1]
     if not sound.any():
         return
@@ -79,7 +79,7 @@ def _trades(ticks: pd.DataFrame, signal: Floats, latency: int, fee: float, size:
     table = np.reshape(fills, (-1, 4))
     (sent, rows), (quantity, position) = table.T[:2].astype(int), table.T[2:]
     price, mid = book[rows, (quantity > 0).astype(int)], mid_price(ticks)[rows]
-    trades = ticks[["time", "session", "symbol"]].iloc[rows].rename(columns={"time": "book_time"})
+    trades = ticks[["time", "session", "symbol"]].take(rows).rename(columns={"time": "book_time"})
     trades.attrs = {}
     return trades.assign(
         sent=ticks["time"].array[sent],
@@ -173,8 +173,8 @@ def _why_no_trade(forecast: Floats, limit: Floats, signal: Floats) -> str:
         return "No trade: no tick has both a forecast and a two-sided book."
     if not signal.any():
         return (
-            f"No trade: the forecast never passed the threshold. The largest was {np.nanmax(np.abs(forecast)):.3g}, "
-            f"and the median threshold {np.nanmedian(limit):.3g}."
+            f"No trade: the forecast never passed the threshold. The largest was "
+            f"{np.nanmax(np.abs(forecast)):.3g}, and the median threshold {np.nanmedian(limit):.3g}."
         )
     return "No trade: every order met an empty side or a crossed book, or arrived as its session ended."
 

@@ -130,7 +130,7 @@ def deeplob_forecast(
         for rows in torch.as_tensor(rng.permutation(len(train)), device=device).split(64):
             optimizer.zero_grad()
             loss = _loss(network(past[rows]), labels[rows])
-            loss.backward()  # type: ignore[no-untyped-call]
+            torch.autograd.backward(loss)
             optimizer.step()
         if not loss.isfinite():
             raise FloatingPointError("DeepLOB's loss is not finite")

@@ -143,7 +143,7 @@ def _groups(ticks: pd.DataFrame, by: str) -> "pd.Series[Any]":
     if by == "spread":
         spread = (ticks["ask_px_00"] - ticks["bid_px_00"]).groupby(ticks["symbol"], observed=True)
         relative = spread.transform(lambda values: values / values.median())
-        return pd.cut(relative, [-np.inf, 0.79, 1.26, np.inf], labels=["narrow", "usual", "wide"])
+        return pd.Series(pd.cut(relative, [-np.inf, 0.79, 1.26, np.inf], labels=["narrow", "usual", "wide"]))
     if by not in ticks:
         raise ValueError(f'by must be "hour", "spread" or a column such as "symbol"; got {by!r}')
     return ticks[by]

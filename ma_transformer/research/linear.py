@@ -77,6 +77,6 @@ def fit_blend(task: Task, deep: Tensor, linear: Tensor, y: Tensor) -> tuple[list
         (weights.grad,) = torch.autograd.grad(loss, weights)
         return loss.detach()
 
-    optimizer.step(objective)  # type: ignore[no-untyped-call]
+    optimizer.step(objective)
     chosen = weights.detach().clamp(min=0)
     return chosen.tolist(), float(task_loss(task, outputs @ chosen, y) / label_count(task, y))

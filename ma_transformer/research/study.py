@@ -99,7 +99,7 @@ def run_study(
     if embargo and folds is None:
         raise ValueError("an embargo applies between the parts of folds; ask for folds too")
     shared = {name: settings[name] for name in ("features", "seed", "device") if name in settings}
-    seconds, scores = Counter[str](), {}
+    seconds, scores = Counter[str](), dict[tuple[int, str], pd.DataFrame]()
 
     def timed(name: str, work: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         start = time.perf_counter()

@@ -140,7 +140,7 @@ class _Fit:
         "The kept network, with the blend folded into its weights."
         network = self.trainer.best
         for weight in network.head.parameters():
-            weight *= entry["transformer_weight"]
+            weight.mul_(entry["transformer_weight"])
         network.linear.weight.copy_(self.ridge * entry["linear_weight"])
         return network
 
