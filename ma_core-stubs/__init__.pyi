@@ -41,3 +41,18 @@ def _attention_forward(pattern: _Pattern, /, *arguments: object) -> None: ...
 
 # The same, with grad_out, dq, dk, dv, dslopes and ddecay after lse.
 def _attention_backward(pattern: _Pattern, /, *arguments: object) -> None: ...
+
+class _BookBuilder:
+    def __init__(self, levels: int) -> None: ...
+    # NumPy arrays, as csrc/ops/book.hpp describes them. Returns how many cancels named an unknown order.
+    def apply(
+        self,
+        book: object,
+        action: object,
+        side: object,
+        order: object,
+        price: object,
+        size: object,
+        last: object,
+        out: object,
+    ) -> int: ...

@@ -10,6 +10,7 @@ namespace py = pybind11;
 namespace ma_core::bindings {
 
 void bind_attention(py::module_& module);
+void bind_book(py::module_& module);
 
 static py::dict build_info() {
   using namespace py::literals;
@@ -27,4 +28,5 @@ PYBIND11_MODULE(ma_core, module) {
   module.def("_build_info", &bindings::build_info);
   module.def("_use_isa", &cpu::use_isa);
   bindings::bind_attention(module);
+  bindings::bind_book(module);
 }
