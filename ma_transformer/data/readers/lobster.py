@@ -13,6 +13,7 @@ import numpy as np
 
 from ma_transformer.data.readers.base import (
     MAX_LEVELS,
+    NUMBER,
     Batch,
     Chunk,
     Format,
@@ -27,11 +28,10 @@ from .times import Clock
 # %% ../../../nbs/data/readers/10_lobster.ipynb #c4
 _MESSAGE = ["time", "type", "order id", "size", "price", "direction"]
 _LEVEL = ["ask_px", "ask_sz", "bid_px", "bid_sz"]
-_N = r"-?\d[\d,. \xa0]*(e\+?\d+)?"
 
 
 def _is_message(table: Table) -> bool:
-    row = rf"{_N}\|[1-7]([.,]0+)?\|{_N}\|{_N}\|{_N}\|-?1([.,]0+)?(\|[^|]*)?"
+    row = rf"{NUMBER}\|[1-7]([.,]0+)?\|{NUMBER}\|{NUMBER}\|{NUMBER}\|-?1([.,]0+)?(\|[^|]*)?"
     return looks_like(table, row) or (
         table.has(*_MESSAGE[3:], "order id", "time") and "message" in table.label
     )
@@ -43,7 +43,7 @@ def _is_book(table: Table) -> bool:
     price = r"-?\d[\d,. \xa0]{2,}(e\+?\d+)?"
     is_named = table.source is not None and "orderbook" in table.source.name.lower()
     whole = looks_like(table, r"-?\d{3,10}\|\d+\|-?\d{3,10}\|\d+(\|-?\d+\|\d+\|-?\d+\|\d+)*")
-    return whole or (is_named and looks_like(table, rf"{price}\|{_N}\|{price}\|.*"))
+    return whole or (is_named and looks_like(table, rf"{price}\|{NUMBER}\|{price}\|.*"))
 
 
 def _is_table(source: Source, like: Table, messages: bool) -> bool:

@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
-from .base import MISSING, Reading, Table
+from .base import MISSING, NUMBER, Reading, Table
 from .sources import Source
 
 # %% ../../../nbs/data/readers/02_text.ipynb #c4
@@ -81,6 +81,7 @@ def _decode(block: bytes) -> str:
 
 # %% ../../../nbs/data/readers/02_text.ipynb #c6
 _VALUE = re.compile(r"[-+\u2212($€£¥]*[.,]?\d[\d\s.,:/'+\-TZE]*|\d.*\d:\d\d.*", re.IGNORECASE)
+_NUMBER = re.compile(NUMBER, re.IGNORECASE)
 _MARKET_WORD = re.compile(
     r"time|date|stamp|^ts|bid|ask|offer|ofr|price|px|size|qty|vol|sym|side", re.IGNORECASE
 )
@@ -104,7 +105,7 @@ def _separator(lines: Sequence[str]) -> tuple[str, int]:
     for separator in "\t;|, ":
         widths = Counter(len(_cells(line, separator)) for line in lines)
         if 2 * widths.pop(1, 0) <= len(lines) and widths:
-            return separator, widths.most_common(1)[0][0]
+            return separator, max(widths, key=lambda width: widths[width] ** 2 * width)
     return ",", 1
 
 
@@ -181,6 +182,11 @@ class TextTable(Table):
         elif len(_cells_filled(names)) > self.width and not self.empty:
             self.width = len(names)
         super().__init__(str(source), names[: self.width] if not self.empty else names, reading)
+        for name, *cells in zip(
+            self.names, *(row for row in rows[data:] if len(row) == self.width), strict=False
+        ):
+            if any(cells) and all(cell in MISSING or _NUMBER.fullmatch(cell) for cell in cells):
+                self.number_columns.append(name)
 
     def _parse(self, block: Any, types: dict[int, Any], on_ragged: Any = None) -> Any:
         names = [str(position) for position in range(self.width)]
@@ -198,6 +204,8 @@ class TextTable(Table):
 
     def _parse_quickly(self, block: bytes, count: int, is_number: dict[int, bool]) -> Any:
         "The block as an Arrow table, or None unless every line is an ordinary row."
+        if self.separator == " " or (b'"' in block and b' "' in block):
+            return None
         try:
             parsed = self._parse(
                 block, {n: pa.float64() if yes else pa.string() for n, yes in is_number.items()}

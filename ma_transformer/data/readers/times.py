@@ -15,7 +15,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from .base import UNITS, Batch, Table, as_text, day_ns, plain_numbers
+from ma_transformer.data.readers.base import (
+    MISSING,
+    NO_TIME,
+    UNITS,
+    Batch,
+    Table,
+    as_text,
+    day_ns,
+    plain_numbers,
+)
 from ..schema import run_starts
 
 # %% ../../../nbs/data/readers/04_times.ipynb #c4
@@ -91,6 +100,22 @@ class Clock:
         is_stamp = re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d(\d{3}|\.\d+)?", first)
         is_number = re.fullmatch(r"(?!\d{8} |$)-?[\d, ]*\.?\d*([eE][-+]?\d+)?", first)
         return self._counted(batch) if is_number and (self.unit or not is_stamp) else self._written(batch)
+
+    def optional(self, batch: Batch) -> NDArray[np.int64]:
+        "As a call, for a second clock: a stamp that is blank, 0 or undefined becomes `NO_TIME`."
+        column = batch[self.name]
+        absent = column.is_null()
+        if not pa.types.is_timestamp(column.type):
+            blanks = pa.array([*MISSING, " ", "NaT", "0", str(2**64 - 1)])
+            absent = pc.or_(absent, pc.is_in(column.cast(pa.string()), blanks))
+        given = ~np.asarray(absent)
+        if given.all():
+            return self(batch)
+        times = np.full(len(batch), NO_TIME)
+        if given.any():
+            columns = {position: values.filter(given) for position, values in batch.columns.items()}
+            times[given] = self(Batch(self.table, columns, batch.lines[given]))
+        return times
 
     def to_utc(self, batch: Batch, wall: NDArray[np.int64]) -> NDArray[np.int64]:
         "Times on a local clock, as UTC. The hour that autumn repeats is told apart by the step back."
