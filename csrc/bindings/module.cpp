@@ -11,6 +11,8 @@ namespace ma_core::bindings {
 
 void bind_attention(py::module_& module);
 void bind_book(py::module_& module);
+void bind_tensor(py::module_& module);
+void bind_interface(py::module_& module);
 
 static py::dict build_info() {
   using namespace py::literals;
@@ -29,4 +31,6 @@ PYBIND11_MODULE(ma_core, module) {
   module.def("_use_isa", &cpu::use_isa);
   bindings::bind_attention(module);
   bindings::bind_book(module);
+  bindings::bind_tensor(module);
+  bindings::bind_interface(module);
 }

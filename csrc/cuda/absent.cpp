@@ -2,6 +2,7 @@
 #include <stdexcept>
 
 #include "cuda/attention.hpp"
+#include "cuda/memory.hpp"
 
 namespace ma_core::cuda {
 namespace {
@@ -11,6 +12,10 @@ namespace {
 }
 
 }  // namespace
+
+std::shared_ptr<void> allocate(int, size_t) { refuse(); }
+void copy(int, void*, const void*, size_t) { refuse(); }
+void synchronize(int) { refuse(); }
 
 const char* architectures() { return ""; }
 void attention_forward(const AttentionProblem&, const AttentionOutputs&, const Execution&) { refuse(); }
