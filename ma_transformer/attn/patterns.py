@@ -47,6 +47,8 @@ def _sorted_times(pattern: "Pattern", seq: int, times: ArrayLike | Tensor | None
         if pattern.needs_times:
             raise ValueError("a TimeWindow pattern needs times")
         return None
+    if isinstance(times, pd.Series | pd.Index) and times.dtype.kind == "M":  # a tick table's own column
+        times = pd.DatetimeIndex(times).as_unit("ns").astype("int64")
     stamps = np.asarray(times.cpu() if isinstance(times, Tensor) else times)
     if stamps.shape != (seq,) or (seq and stamps.dtype.kind != "i"):
         raise ValueError(
