@@ -85,17 +85,8 @@ def _bare_rate(clock: Clock) -> float | None:
         return None
     with TemporaryDirectory() as folder:
         library = Path(folder) / "spin.so"
-        flags = [
-            "-O2",
-            "-march=native",
-            "-ffp-contract=fast",
-            "-shared",
-            "-fPIC",
-            "-xc",
-            "-",
-            "-o",
-            str(library),
-        ]
+        target = "haswell" if backends()["cpu"]["isa"] == "avx2" else "native"  # AVX2 may have been forced
+        flags = [*f"-O2 -march={target} -ffp-contract=fast -shared -fPIC -xc - -o".split(), str(library)]
         try:
             subprocess.run([compiler, *flags], input=_MULTIPLY_ADDS.encode(), capture_output=True, check=True)
             spin = ctypes.CDLL(str(library)).spin

@@ -49,21 +49,34 @@ def _sdpa(q: Tensor, k: Tensor, v: Tensor, backend: SDPBackend | None = None, **
     return out.transpose(1, 2)
 
 
-def _masked_sdpa(visible: Tensor, dtype: torch.dtype, bias: Tensor | None) -> Attend:
+def _masked_sdpa(
+    visible: Tensor,
+    dtype: torch.dtype,
+    bias: Tensor | None,
+    backend: SDPBackend = SDPBackend.EFFICIENT_ATTENTION,
+) -> Attend:
     "SDPA with its mask in the additive form, which it would otherwise make at every call."
     mask = torch.zeros(visible.shape, dtype=dtype, device=visible.device).masked_fill_(~visible, -torch.inf)
     if bias is not None:
         mask = mask + bias.to(dtype)
-    return partial(_sdpa, backend=SDPBackend.EFFICIENT_ATTENTION if mask.is_cuda else None, attn_mask=mask)
+    return partial(_sdpa, backend=backend if mask.is_cuda else None, attn_mask=mask)
 
 
 def _distance_bias(slopes: Tensor | None, i: Tensor, j: Tensor) -> Tensor | None:
     return None if slopes is None else -slopes[:, None, None] * (i - j).abs()
 
 
-def full_mask(workload: Workload, rule: Rule, device: torch.device, slopes: Tensor | None = None) -> Attend:
+def full_mask(
+    workload: Workload,
+    rule: Rule,
+    device: torch.device,
+    slopes: Tensor | None = None,
+    backend: SDPBackend = SDPBackend.EFFICIENT_ATTENTION,
+) -> Attend:
     j = torch.arange(workload.seq, device=device).view(1, 1, 1, -1)
-    return _masked_sdpa(rule.sees(j.mT, j), getattr(torch, workload.dtype), _distance_bias(slopes, j.mT, j))
+    return _masked_sdpa(
+        rule.sees(j.mT, j), getattr(torch, workload.dtype), _distance_bias(slopes, j.mT, j), backend
+    )
 
 # %% ../../nbs/bench/05_peers.ipynb #c6
 def chunks(workload: Workload, rule: Rule, device: torch.device, slopes: Tensor | None = None) -> Attend:

@@ -10,7 +10,7 @@ import os
 
 import typer
 
-from . import predict, run
+from . import bench, predict, run
 from .common import plain_messages
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(predict.predict)
+app.command()(bench.bench)
 
 
 def main() -> None:

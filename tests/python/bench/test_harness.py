@@ -5,7 +5,7 @@ import torch
 
 import ma_transformer as mt
 from ma_transformer.bench import Settings
-from ma_transformer.bench.attention import Problem, _torch_step, attention_cases
+from ma_transformer.bench.attention import Problem, attention_cases, torch_step
 from ma_transformer.bench.harness import Case, Work, run_case
 from ma_transformer.bench.timing import Clock, Step, race
 from ma_transformer.bench.workloads import Workload
@@ -64,8 +64,8 @@ def window(q, k, v, before=15):
 @pytest.mark.parametrize("phase", ["forward", "forward_backward"])
 def test_the_oracle_catches_a_window_one_key_too_wide(phase):
     problem = Problem(Workload(2, 200, 2, 8, "window", 16), CPU, seed=0)
-    assert _torch_step(problem, "right", lambda: window, phase).error() < 1e-6
-    assert _torch_step(problem, "wide", lambda: lambda *qkv: window(*qkv, 16), phase).error() > 0.05
+    assert torch_step(problem, "right", lambda: window, phase).error() < 1e-6
+    assert torch_step(problem, "wide", lambda: lambda *qkv: window(*qkv, 16), phase).error() > 0.05
 
 
 @pytest.mark.parametrize(("factor", "message"), [(0.0, "differs from right"), (torch.nan, "not finite")])
@@ -73,9 +73,9 @@ def test_a_fault_away_from_the_oracles_queries_is_caught(factor, message):
     problem = Problem(Workload(2, 200, 2, 8, "window", 16), CPU, seed=0)
     spoil = torch.ones(200, 1, 1)
     spoil[max(set(range(200)) - set(problem.queries.tolist()))] = factor
-    _torch_step(problem, "right", lambda: window, "forward").error()
+    torch_step(problem, "right", lambda: window, "forward").error()
     with pytest.raises(ArithmeticError, match=message):
-        _torch_step(problem, "spoilt", lambda: lambda *qkv: window(*qkv) * spoil, "forward").error()
+        torch_step(problem, "spoilt", lambda: lambda *qkv: window(*qkv) * spoil, "forward").error()
 
 
 def test_work_of_tick_by_hand():
