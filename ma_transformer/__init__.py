@@ -7,8 +7,9 @@ __version__ = "0.1.0"
 __all__ = ['MACoreAttention', 'MACoreAttentionFunction', 'SparseAttention', 'create_attention_layer', 'pytorch_to_ma_core',
            'ma_core_to_pytorch', 'weights_by_lag', 'attention', 'backends', 'last_backend', 'MultiheadAttention',
            'reference_attention', 'Pattern', 'Dense', 'Causal', 'Window', 'Dilated', 'TimeWindow', 'BlockSparse',
-           'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks', 'simulate_ticks', 'split', 'walk_forward',
-           'ModelConfig', 'fit', 'load', 'Forecaster', 'evaluate', 'baselines', 'backtest', 'audit']
+           'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks', 'convert_ticks', 'open_ticks',
+           'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'fit', 'load', 'Forecaster', 'evaluate',
+           'baselines', 'backtest', 'audit']
 
 # %% ../nbs/80_api.ipynb #c2
 from .attn.dispatch import backends, last_backend
@@ -37,6 +38,8 @@ from ma_transformer.attn.patterns import (
     Window,
 )
 from .attn.reference import reference_attention
+from .data.convert import convert_ticks
+from .data.folder import open_ticks
 from .data.folds import walk_forward
 from .data.read import read_ticks
 from .data.simulate import simulate_ticks
@@ -74,6 +77,8 @@ _all_ = [
     "BigBird",
     "Financial",
     "read_ticks",
+    "convert_ticks",
+    "open_ticks",
     "simulate_ticks",
     "split",
     "walk_forward",

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .schema import check_count, check_ticks, duration_ns
+from .folder import Either, check_either, time_span
+from .schema import check_count, duration_ns
 from .splits import between, cut_times
 
 if TYPE_CHECKING:
@@ -23,13 +24,13 @@ PARTS = ("train", "valid", "test")
 
 
 def walk_forward(
-    ticks: pd.DataFrame,
+    ticks: Either,  # a table, or a handle from `open_ticks`
     folds: int = 5,
     *,
     embargo: int | str | pd.Timedelta = 0,  # a count of rows, or a time such as "5min"
-) -> Iterator[tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]]:
+) -> Iterator[tuple[Either, Either, Either]]:
     "Yield (train, valid, test) for each fold, cut at the same times for all symbols."
-    ticks, folds = check_ticks(ticks), check_count(folds, "folds", 1, 1000)
+    ticks, folds = check_either(ticks), check_count(folds, "folds", 1, 1000)
     in_rows = isinstance(embargo, int | np.integer) and not isinstance(embargo, np.timedelta64)
     rows, span = (check_count(embargo, "embargo", 0), 0) if in_rows else (0, duration_ns(embargo, "embargo"))
     tested = 0.5 + np.arange(folds) / folds / 2
@@ -37,7 +38,7 @@ def walk_forward(
     starts = np.reshape(cut_times(ticks, shares.tolist()), (-1, 2)).tolist()
     ends = np.reshape(cut_times(ticks, (shares - rows / len(ticks)).clip(0).tolist()), (-1, 2)).tolist()
 
-    def fold(n: int) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+    def fold(n: int) -> tuple[Either, Either, Either]:
         parts = (
             between(ticks, None, ends[n][0] - span),
             between(ticks, starts[n][0], ends[n][1] - span),
@@ -51,17 +52,17 @@ def walk_forward(
     return map(fold, range(folds))
 
 
-def fold_table(folds: Iterable[Sequence[pd.DataFrame]]) -> pd.DataFrame:
+def fold_table(folds: Iterable[Sequence[Either]]) -> pd.DataFrame:
     "The rows, the first time and the last time of each part of each fold."
     lines: list[Any] = [
-        (n, name, len(part), part["time"].min(), part["time"].max())
+        (n, name, len(part), *time_span(part))
         for n, fold in enumerate(folds, 1)
         for name, part in zip(PARTS, fold, strict=True)
     ]
     return pd.DataFrame(lines, columns=["fold", "part", "ticks", "first", "last"])
 
 
-def plot_folds(folds: Iterable[Sequence[pd.DataFrame]] | pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
+def plot_folds(folds: Iterable[Sequence[Either]] | pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     "Draw folds, or their `fold_table`, along the time axis."
     from matplotlib import dates, pyplot
 

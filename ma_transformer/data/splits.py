@@ -11,30 +11,35 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from .schema import check_ticks, time_ns
+from .folder import Either, TickFolder, check_either
+from .schema import time_ns
 
 # %% ../../nbs/data/02_splits.ipynb #c4
-def cut_times(ticks: pd.DataFrame, shares: Sequence[float]) -> list[int]:
+def cut_times(ticks: pd.DataFrame | TickFolder, shares: Sequence[float]) -> list[int]:
     "For each share in [0, 1), the time in nanoseconds before which that share of the rows lies."
     ranks = [min(int(len(ticks) * share + 1e-6), len(ticks) - 1) for share in shares]
+    if isinstance(ticks, TickFolder):
+        return [ticks._time_at(rank) for rank in ranks]
     return [int(time) for time in np.partition(time_ns(ticks), ranks)[ranks]]
 
 
-def between(ticks: pd.DataFrame, start: int | None, end: int | None) -> pd.DataFrame:
+def between(ticks: Either, start: int | None, end: int | None) -> Either:
     "The rows with start <= time < end, in nanoseconds; None leaves that end open."
+    if isinstance(ticks, TickFolder):
+        return ticks._between(start, end)
     time = time_ns(ticks)
     inside = (time >= (time.min() if start is None else start)) & (end is None or time < end)
     return ticks[inside]
 
 
 def split(
-    ticks: pd.DataFrame,
+    ticks: Either,  # a table, or a handle from `open_ticks`, which is cut into three handles
     shares: Sequence[float] = (0.7, 0.1, 0.2),  # of the rows, for training, validation and test
-) -> tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]:
+) -> tuple[Either, Either, Either]:
     "Cut ticks into train, valid and test, at the same two times for all symbols. Rows keep their index."
     if np.shape(shares) != (3,) or min(shares) <= 0 or not np.isclose(sum(shares), 1):
         raise ValueError(f"shares must be three positive numbers that add up to 1; got {shares!r}")
-    ticks = check_ticks(ticks)
+    ticks = check_either(ticks)
     first, second = cut_times(ticks, [shares[0], shares[0] + shares[1]])
     parts = between(ticks, None, first), between(ticks, first, second), between(ticks, second, None)
     for name, part in zip(("training", "validation", "test"), parts, strict=True):

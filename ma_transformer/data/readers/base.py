@@ -13,7 +13,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
@@ -46,6 +46,13 @@ class Options:
     unit: str | None = None
     dayfirst: bool | None = None
     decimal: str | None = None
+
+    @classmethod
+    def named(cls, options: Mapping[str, Any]) -> "Options":
+        known = [option.name for option in fields(cls)]
+        if unknown := [name for name in options if name not in known]:
+            raise TypeError(f"{unknown[0]} is not an option for reading; those are {', '.join(known)}")
+        return cls(**options)
 
     def __post_init__(self) -> None:
         duration_ns(self.session_gap, "session_gap")

@@ -10,12 +10,14 @@ __all__ = ['FORMATS', 'OUT_OF_ORDER', 'Ticks', 'open_table', 'detect', 'Feed', '
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from ..folder import converted_folder, open_ticks
 from .base import PLACES_KEPT, Chunk, Format, Reading, Table
 from .binance import BINANCE
 from .columnar import ArrowTable, FrameTable
@@ -135,8 +137,10 @@ def _frames(source: Any) -> Iterator[pd.DataFrame]:
         yield frame
 
 
-def find_feeds(source: Any, reading: Reading) -> Iterator[Feed]:
-    "A feed for each file, or pair of files, or DataFrame."
+def find_feeds(source: Any, reading: Reading, outside: Path | None = None) -> Iterator[Feed]:
+    "A feed for each file, or pair of files, or DataFrame. Files in the folder `outside` are passed over."
+    if folder := converted_folder(source):
+        source = open_ticks(folder)
     if not is_paths(source):
         for number, frame in enumerate(_frames(source)):
             reading.attrs |= {name: value for name, value in frame.attrs.items() if name != "notes"}
@@ -147,7 +151,7 @@ def find_feeds(source: Any, reading: Reading) -> Iterator[Feed]:
                 yield Feed(table, detect(table), number)
         return
     taken: set[Source | None] = set()
-    for number, file in enumerate(find_sources(source)):
+    for number, file in enumerate(find_sources(source, outside)):
         if file not in taken:
             table = open_table(file, reading)
             format = Format("empty", lambda _: True, lambda _: iter(())) if table.empty else detect(table)

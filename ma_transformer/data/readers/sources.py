@@ -37,14 +37,14 @@ _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, Un
 
 
 @contextmanager
-def blame(name: object) -> Iterator[None]:
+def blame(name: object, advice: str = "fetch it again") -> Iterator[None]:
     "Turn whatever a decoder raises on bad bytes into one error that names the file."
     try:
         yield
     except (PermissionError, FileNotFoundError):
         raise
     except (*_DAMAGE, NotImplementedError) as error:
-        raise ValueError(f"{name} is truncated or damaged ({str(error)[:200]}); fetch it again") from None
+        raise ValueError(f"{name} is truncated or damaged ({str(error)[:200]}); {advice}") from None
 
 
 @dataclass(frozen=True)
@@ -140,8 +140,8 @@ def _files(path: Path) -> list[Path]:
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 
-def find_sources(paths: Paths) -> list[Source]:
-    "Every data file under the given files, folders or globs, once each."
+def find_sources(paths: Paths, outside: Path | None = None) -> list[Source]:
+    "Every data file under the given files, folders or globs, once each, but none in the folder `outside`."
     found: dict[tuple[Path, str], Source] = {}
     for given in paths if isinstance(paths, list | tuple) else [paths]:
         if not isinstance(given, str | os.PathLike):
@@ -150,7 +150,9 @@ def find_sources(paths: Paths) -> list[Source]:
             )
         if not str(given).strip() or "://" in str(given):
             raise ValueError(f"source must be a file or folder on this computer; got {given!r}")
-        sources = [source for file in _files(Path(given).expanduser()) for source in _members(file)]
+        files = _files(Path(given).expanduser())
+        files = [file for file in files if outside not in file.resolve().parents] or files
+        sources = [source for file in files for source in _members(file)]
         if not sources:
             raise ValueError(f"{given} is empty: it holds no data files")
         found.update({(source.path.resolve(), source.member): source for source in sources})
