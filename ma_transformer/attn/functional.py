@@ -9,10 +9,11 @@ __all__ = ['attention']
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from . import dispatch
 from .arguments import Inputs, check_inputs, checked_scale, working_dtype
-from .autograd import AttentionFunction, attention_op
+from .autograd import attend_eagerly, attention_op
 from .patterns import Dense, Pattern
 
 # %% ../../nbs/attn/07_functional.ipynb #c4
@@ -28,7 +29,8 @@ def _as_rate(x: Tensor | None, q: Tensor) -> Tensor | None:
     return x.to(working_dtype(q.dtype)).contiguous() if x is not None and x.is_floating_point() else x
 
 
-def _attend(pattern: Pattern, inputs: Inputs, scale: float | None, backend: str) -> Tensor:
+def _prepared(inputs: Inputs, scale: float | None) -> tuple[Inputs, float]:
+    "The options as the back ends take them. A scale of 0 stands for the default."
     q, k, v, times, segments, slopes, decay = inputs
     if scale is None:
         scale = 0.0
@@ -36,17 +38,28 @@ def _attend(pattern: Pattern, inputs: Inputs, scale: float | None, backend: str)
         q, scale = (-q, -scale) if scale else (q * 0, 1.0)
     if segments is not None and not segments.is_floating_point():
         segments = segments.long()
-    inputs = Inputs(q, k, v, times, segments, _as_rate(slopes, q), _as_rate(decay, q))
+    return Inputs(q, k, v, times, segments, _as_rate(slopes, q), _as_rate(decay, q)), scale
 
-    out: Tensor
-    if torch.compiler.is_compiling() or type(q) not in _PLAIN or q.is_meta or torch._C._is_tracing():
-        out, _ = attention_op(*inputs, pattern.key, scale, backend)
+
+def _attend(pattern: Pattern, inputs: Inputs, scale: float | None, backend: str) -> Tensor:
+    q, k, v, _, segments, slopes, decay = inputs
+    if scale is None and segments is None and slopes is None and decay is None:
+        scale = 0.0
+    else:
+        inputs, scale = _prepared(inputs, scale)
+    if is_compiling() or type(q) not in _PLAIN or q.is_meta or torch._C._is_tracing():
+        out: Tensor = attention_op(*inputs, pattern.key, scale, backend)[0]
         return out
     name = dispatch.choose(backend, q)
-    wanted = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
+    wanted = torch.is_grad_enabled() and (
+        q.requires_grad
+        or k.requires_grad
+        or v.requires_grad
+        or (slopes is not None and slopes.requires_grad)
+        or (decay is not None and decay.requires_grad)
+    )
     if wanted or forward_ad._current_level >= 0:  # forward mode is refused there, not ignored
-        out = AttentionFunction.apply(*inputs, pattern, scale, name)  # type: ignore[no-untyped-call]
-        return out
+        return attend_eagerly(name, pattern, inputs, scale)
     return dispatch.forward(name, pattern, inputs, scale, False)[0]
 
 # %% ../../nbs/attn/07_functional.ipynb #c5

@@ -15,7 +15,7 @@ from torch import Tensor
 from . import patterns
 from .arguments import Gradients, Inputs, working_dtype
 from .patterns import Pattern
-from ..engine import borrow, execution, ma_core
+from ..engine import borrow, execution, ma_core, to_dlpack
 
 # %% ../../nbs/attn/04_native.ipynb #c4
 @functools.lru_cache(maxsize=256)
@@ -60,12 +60,26 @@ def forward(
     pattern: Pattern, inputs: Inputs, scale: float, keep_lse: bool = True
 ) -> tuple[Tensor, Tensor | None]:
     "The output, and what the backward pass needs of each row. A scale of 0 means the default."
-    q = inputs.q
+    q, k, v, times, segments, slopes, decay = inputs
     batch, queries, heads, _ = q.shape
-    out = q.new_empty(batch, queries, heads, inputs.v.shape[3])
+    out = q.new_empty(batch, queries, heads, v.shape[3])
     lse = q.new_empty(batch, heads, queries, dtype=working_dtype(q.dtype)) if keep_lse else None
+    threads, stream, workspace = execution(q)
     ma_core._attention_forward(
-        engine_pattern(pattern.key), *map(borrow, inputs), scale, borrow(out), borrow(lse), *execution(q)
+        engine_pattern(pattern.key),
+        borrow(q),
+        borrow(k),
+        borrow(v),
+        borrow(times),
+        borrow(segments),
+        borrow(slopes),
+        borrow(decay),
+        scale,
+        to_dlpack(out),
+        None if lse is None else to_dlpack(lse),
+        threads,
+        stream,
+        workspace,
     )
     return out, lse
 
@@ -80,11 +94,31 @@ def backward(
     wanted: tuple[bool, bool],
 ) -> Gradients:
     "The gradients of q, k and v, and those of slopes and decay where `wanted`."
-    q, k, v = inputs[:3]
-    dslopes, ddecay = (lse.new_empty(q.shape[2]) if want else None for want in wanted)
-    gradients = q.new_empty(q.shape), k.new_empty(k.shape), v.new_empty(v.shape), dslopes, ddecay
-    results = map(borrow, (out.contiguous(), lse.contiguous(), grad, *gradients))
+    q, k, v, times, segments, slopes, decay = inputs
+    dq, dk, dv = q.new_empty(*q.shape), k.new_empty(*k.shape), v.new_empty(*v.shape)
+    dslopes = lse.new_empty(q.shape[2]) if wanted[0] else None
+    ddecay = lse.new_empty(q.shape[2]) if wanted[1] else None
+    threads, stream, workspace = execution(q)
     ma_core._attention_backward(
-        engine_pattern(pattern.key), *map(borrow, inputs), scale, *results, *execution(q)
+        engine_pattern(pattern.key),
+        borrow(q),
+        borrow(k),
+        borrow(v),
+        borrow(times),
+        borrow(segments),
+        borrow(slopes),
+        borrow(decay),
+        scale,
+        to_dlpack(out.contiguous()),
+        to_dlpack(lse.contiguous()),
+        borrow(grad),
+        to_dlpack(dq),
+        to_dlpack(dk),
+        to_dlpack(dv),
+        borrow(dslopes),
+        borrow(ddecay),
+        threads,
+        stream,
+        workspace,
     )
-    return gradients
+    return dq, dk, dv, dslopes, ddecay
