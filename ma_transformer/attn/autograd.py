@@ -6,6 +6,7 @@
 __all__ = ['attention_op', 'attention_backward_op', 'attend_eagerly']
 
 # %% ../../nbs/attn/06_autograd.ipynb #c2
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -125,12 +126,11 @@ class _Eager(torch.autograd.Function):
 
 
 # Function.apply is this, after some microseconds of preparing for torch.func.
-_apply = super(torch.autograd.Function, _Eager).apply  # type: ignore[misc]
+_apply: Callable[..., Tensor] = super(torch.autograd.Function, _Eager).apply
 
 
 def attend_eagerly(name: str, pattern: Pattern, inputs: Inputs, scale: float) -> Tensor:
     "The output of the back end that `choose` named, recorded for autograd."
     if torch._C._are_functorch_transforms_active():
         raise RuntimeError("attention does not run under torch.func's transforms")
-    out: Tensor = _apply(*inputs, (inputs, pattern, scale, name))
-    return out
+    return _apply(*inputs, (inputs, pattern, scale, name))
