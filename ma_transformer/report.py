@@ -121,7 +121,7 @@ def _backtest(study: Study) -> Iterator[str]:
     yield _text(
         "p",
         f"One unit is traded when the forecast passes {limit}. Orders cross the spread {latency} later "
-        f"and pay {fee} bp. Figures are in the quote currency, and leave out market impact and passive fills.",
+        f"and pay {fee} bp. Figures are in the quote currency, and leave out impact and passive fills.",
     )
     yield _table(
         pd.DataFrame.from_dict(

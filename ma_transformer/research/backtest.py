@@ -160,7 +160,7 @@ class Backtest:
 # %% ../../nbs/research/13_backtest.ipynb #c6
 def check_costs(latency: Any, fee_bps: Any, threshold: float | None) -> int:
     "The latency in nanoseconds, once all three have been checked."
-    if threshold is not None and not 0 <= threshold < math.inf:
+    if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold < math.inf):
         raise ValueError(f"threshold must be None, or at least 0 in price units; got {threshold!r}")
     if not isinstance(fee_bps, Real) or not math.isfinite(fee_bps):
         raise ValueError(f"fee_bps must be a number of basis points, negative for a rebate; got {fee_bps!r}")
@@ -195,7 +195,7 @@ def backtest(
         raise ValueError(f"forecast must be one column, such as forecast[{frame.columns[0]!r}]")
     if re.fullmatch(r"h.+_(down|flat|up)", str(frame.columns[0])):
         raise ValueError("forecast is a probability; trade P(up) - P(down), with a threshold")
-    if not 0 < size < math.inf:
+    if not (isinstance(size, Real) and 0 < size < math.inf):
         raise ValueError(f"size must be a positive number; got {size!r}")
     values, fee = frame.to_numpy()[:, 0], fee_bps / 1e4
     cost = (ticks["ask_px_00"] - ticks["bid_px_00"]).to_numpy() + 2 * fee * np.abs(mid_price(ticks))

@@ -44,10 +44,16 @@ def _tick_seconds(examples: Examples) -> float:
     return max(float(gaps.double().mean()) / 1e9, 1e-9)
 
 
+def _log_shares(classes: Tensor) -> Tensor:
+    "The logits of always forecasting how common each class is."
+    counts = (classes[..., None] == torch.tensor([-1, 0, 1])).sum(0)
+    return (counts + counts.flip(1) + 1).log().log_softmax(1).flatten()
+
+
 def _fingerprint(settings: Any, *parts: Examples) -> str:
     digest = hashlib.sha256(repr(settings).encode())
     for part in parts:
-        digest.update(part.times.numpy().tobytes() + part.y.isnan().numpy().tobytes())
+        digest.update(part.times.numpy().tobytes() + part.y.nan_to_num().sign().numpy().tobytes())
     return digest.hexdigest()
 
 
@@ -89,6 +95,8 @@ class _Fit:
             network = Network(
                 config, task.features, len(output_names(task.horizons, task.labels)), _tick_seconds(sample)
             )
+            if task.labels != "change":
+                network.head.bias.data = _log_shares(sample.y[:, -len(task.horizons) :])
             ridge, forecast = fit_ridge(task, network.linear, sample, valid)
             self.trainer = Trainer(network, task, device)
         self.ridge, self.ridge_out = as_outputs(task, ridge.T).T, as_outputs(task, forecast)
@@ -171,7 +179,7 @@ def fit(
     seed, batch_ticks = check_count(seed, "seed", 0, 2**63 - 1), check_count(batch_ticks, "batch_ticks")
     if not isinstance(config, ModelConfig):
         raise TypeError(f"config must be a ModelConfig, not {type(config).__name__}")
-    if not 0 < learning_rate < math.inf:
+    if not (isinstance(learning_rate, int | float) and 0 < learning_rate < math.inf):
         raise ValueError(f"learning_rate must be a positive number; got {learning_rate!r}")
     pools, valid_pools = Pools(train, "train"), Pools(valid, "valid", _VALID_ROWS)
     if epochs is None:

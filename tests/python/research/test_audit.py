@@ -1,0 +1,56 @@
+import numpy as np
+import pandas as pd
+import pytest
+from markets import small_model
+
+import ma_transformer as mt
+
+TICKS = mt.simulate_ticks(2000, symbols=2).assign(mine=np.random.default_rng(0).normal(size=2000))
+
+
+def within(ticks, column):
+    return ticks[column].groupby(ticks["session"])
+
+
+LEAKY = {
+    "next_price": lambda t: within(t, "bid_px_00").shift(-1),
+    "next_time": lambda t: within(t, "time").shift(-1),
+    "next_own": lambda t: within(t, "mine").shift(-1),
+    "backfill": lambda t: within(t, "trade_px").bfill(),
+    "scaler": lambda t: t["bid_sz_00"] / t["bid_sz_00"].std(),
+    "rank": lambda t: t["ask_sz_00"].rank(),
+    "length": lambda t: within(t, "time").transform("size"),
+    "other_symbol": lambda t: t["bid_sz_00"].cumsum(),
+    "faint": lambda t: t["mine"] + 1e-3 * within(t, "mine").shift(-1).fillna(0),
+}
+SOUND = {
+    "lagged": lambda t: within(t, "bid_px_00").shift(1),
+    "running": lambda t: within(t, "ask_sz_00").cumsum(),
+    "carried": lambda t: within(t, "trade_px").ffill(),
+    "text": lambda t: t["trade_side"].map({1: "buy", -1: "sell"}),
+}
+
+
+def test_every_leaky_feature_is_caught_and_no_sound_one():
+    result = mt.audit(lambda t: pd.DataFrame({name: f(t) for name, f in (SOUND | LEAKY).items()}), TICKS)
+    assert result.leaks == list(LEAKY)
+
+
+def test_the_model_and_its_features_have_no_leak():
+    model = small_model()
+    for subject, columns in ((model, 2), (model.features.frame, len(model.features.inputs))):
+        result = mt.audit(subject, TICKS)
+        assert result.leaks == [] and len(result.table) == columns and result.table["compared"].min() > 2000
+
+
+@pytest.mark.parametrize(
+    "subject, message",
+    [
+        (3, "must be a model or a function"),
+        (lambda t: 3, "must return a DataFrame"),
+        (lambda t: t["mine"] + np.random.default_rng().random(), "differs between two runs"),
+    ],
+)
+def test_bad_subjects(subject, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        mt.audit(subject, TICKS)
