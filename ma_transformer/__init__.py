@@ -7,9 +7,9 @@ __version__ = "0.1.0"
 __all__ = ['MACoreAttention', 'MACoreAttentionFunction', 'SparseAttention', 'create_attention_layer', 'pytorch_to_ma_core',
            'ma_core_to_pytorch', 'weights_by_lag', 'attention', 'backends', 'last_backend', 'MultiheadAttention',
            'reference_attention', 'Pattern', 'Dense', 'Causal', 'Window', 'Dilated', 'TimeWindow', 'BlockSparse',
-           'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks', 'convert_ticks', 'open_ticks',
-           'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'fit', 'load', 'Forecaster', 'evaluate',
-           'baselines', 'backtest', 'audit']
+           'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks', 'convert_ticks', 'open_ticks', 'inspect_ticks',
+           'resample', 'regular_hours', 'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'fit', 'load',
+           'Forecaster', 'evaluate', 'baselines', 'backtest', 'audit']
 
 # %% ../nbs/80_api.ipynb #c2
 from .attn.dispatch import backends, last_backend
@@ -38,9 +38,11 @@ from ma_transformer.attn.patterns import (
     Window,
 )
 from .attn.reference import reference_attention
+from .data.clocks import regular_hours, resample
 from .data.convert import convert_ticks
 from .data.folder import open_ticks
 from .data.folds import walk_forward
+from .data.quality import inspect_ticks
 from .data.read import read_ticks
 from .data.simulate import simulate_ticks
 from .data.splits import split
@@ -79,6 +81,9 @@ _all_ = [
     "read_ticks",
     "convert_ticks",
     "open_ticks",
+    "inspect_ticks",
+    "resample",
+    "regular_hours",
     "simulate_ticks",
     "split",
     "walk_forward",

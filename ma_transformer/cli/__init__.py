@@ -10,7 +10,7 @@ import os
 
 import typer
 
-from . import bench, predict, run
+from . import bench, convert, inspect, predict, run
 from .common import plain_messages
 
 app = typer.Typer(
@@ -20,6 +20,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run.run)
+app.command()(inspect.inspect)
+app.command()(convert.convert)
 app.command()(predict.predict)
 app.command()(bench.bench)
 

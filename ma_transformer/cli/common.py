@@ -8,6 +8,8 @@ __all__ = ['plain_messages', 'items', 'count_or_time', 'reads_ticks']
 # %% ../../nbs/cli/00_common.ipynb #c2
 import functools
 import inspect
+import re
+import shlex
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -17,6 +19,19 @@ from typing import Annotated, Any
 import typer
 
 # %% ../../nbs/cli/00_common.ipynb #c4
+def _with_flags(message: str) -> str:
+    'A message that advises a keyword, as in date="2012-06-21", with the option that stands for it.'
+    message = re.sub(
+        r"(?<= )columns=\{(\".*)\}$",
+        lambda m: "--columns " + shlex.quote(m[1].replace('": ', "=").replace(', "', ",").replace('"', "")),
+        message,
+    )
+    message = re.sub(r"(?<= )(dayfirst|overwrite)=True", r"--\1", message).replace(
+        " dayfirst=False", " --no-dayfirst"
+    )
+    return re.sub(r'(?<= )(tz|date|unit|decimal)=(?: |(?="))', r"--\1 ", message)
+
+
 @contextmanager
 def plain_messages(debug: bool = False) -> Iterator[None]:
     "Show warnings and errors without Python's file names and tracebacks."
@@ -35,7 +50,7 @@ def plain_messages(debug: bool = False) -> Iterator[None]:
         ) as error:
             if debug:
                 raise
-            print(f"error: {str(error) or type(error).__name__}", file=sys.stderr)
+            print(f"error: {_with_flags(str(error)) or type(error).__name__}", file=sys.stderr)
             raise SystemExit(1) from None
 
 
@@ -48,7 +63,7 @@ def count_or_time(text: str) -> int | str:
     'A count such as "50" as a number, and anything else, such as "50ms", as it is.'
     return int(text) if text.removeprefix("-").isdecimal() else text
 
-# %% ../../nbs/cli/00_common.ipynb #c6
+# %% ../../nbs/cli/00_common.ipynb #c7
 _READING: dict[str, tuple[Any, str]] = {
     "format": (str, "The vendor's format; by default it is detected."),
     "columns": (str, "Our names for the file's columns: bid_px_00=Bid,ask_px_00=Ask."),

@@ -50,7 +50,7 @@ class TickFolder:
 
     path: Path
     columns: list[str]
-    attrs: dict[str, Any]
+    attrs: dict[Any, Any]
     _names: list[str]
     _pieces: pd.DataFrame  # PIECE_FIELDS, the rows to `skip` in each group, and the `label` of the next
 
@@ -93,12 +93,11 @@ class TickFolder:
         stored = [name for name in self.columns if name != "symbol"]
         table: pd.DataFrame = pa.concat_tables(self._read(p, stored) for p in pieces.itertuples()).to_pandas()
         codes = np.repeat(pieces["symbol"].to_numpy(), pieces["rows"])
-        table.insert(
-            self.columns.index("symbol"), "symbol", pd.Categorical.from_codes(codes, pd.Index(self._names))
-        )
+        symbols = pd.Series(pd.Categorical.from_codes(codes, pd.Index(self._names)))
+        table.insert(self.columns.index("symbol"), "symbol", symbols)
         shift = pieces["label"] - (pieces["rows"].cumsum() - pieces["rows"])
         table.index = pd.Index(np.repeat(shift.to_numpy(), pieces["rows"]) + np.arange(len(table)))
-        table.attrs = self.attrs
+        table.attrs = {**self.attrs}
         return table
 
     def _between(self, start: int | None, end: int | None) -> "TickFolder":

@@ -55,9 +55,9 @@ def walk_forward(
 def fold_table(folds: Iterable[Sequence[Either]]) -> pd.DataFrame:
     "The rows, the first time and the last time of each part of each fold."
     lines: list[Any] = [
-        (n, name, len(part), *time_span(part))
+        (n, PARTS[kind], len(part), *time_span(part))
         for n, fold in enumerate(folds, 1)
-        for name, part in zip(PARTS, fold, strict=True)
+        for kind, part in enumerate(fold)
     ]
     return pd.DataFrame(lines, columns=["fold", "part", "ticks", "first", "last"])
 

@@ -8,6 +8,7 @@ __all__ = ['FORMATS', 'OUT_OF_ORDER', 'Ticks', 'open_table', 'detect', 'Feed', '
 
 # %% ../../../nbs/data/readers/20_feeds.ipynb #c2
 import os
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,12 @@ _IN_ORDER = (DATABENTO, TARDIS, BINANCE, HISTDATA, TRUEFX, DUKASCOPY, METATRADER
 FORMATS = {format.name: format for format in _IN_ORDER}
 
 
+def _is_fi2010(head: bytes) -> bool:
+    lines = head.strip().splitlines() or [b""]
+    is_numbers = re.match(rb"(\s*-?\d\.\d+e[-+]\d+){2}", head) is not None
+    return is_numbers and (len(lines) == 149 or len(lines[0].split()) >= 149)
+
+
 def open_table(source: Source, reading: Reading) -> Table:
     start = source.head(8)
     if start.startswith((b"PAR1", b"ARROW1")):
@@ -46,6 +53,11 @@ def open_table(source: Source, reading: Reading) -> Table:
         return DbnTable(source, reading)
     if start.startswith((b"7z\xbc\xaf", b"Rar!", b"PK\x03\x04")):
         raise ValueError(f"{source} is a 7z or RAR archive, or a zip inside an archive; unpack it first")
+    if not reading.options.columns and _is_fi2010(source.head(1 << 16)):
+        raise ValueError(
+            f"{source} looks like FI-2010, which has normalised features and labels but no ticks; "
+            "read it with ma_transformer.data.FI2010"
+        )
     return TextTable(source, reading)
 
 
@@ -75,7 +87,7 @@ class Feed:
 
     def chunks(self) -> Iterator[Chunk]:
         reading, latest, spans = self.table.reading, dict[int, int](), dict[tuple[int, bool], list[int]]()
-        newest_first = None
+        reading.origins[self.number], newest_first = f"{self.table.label}, {self.table.unit}", None
         for chunk in self.format.read(self.table):
             quoted, rows = book_levels(chunk) > 0, len(chunk["time"])
             order = np.argsort(chunk["symbol"], kind="stable") if np.ptp(chunk["symbol"]) else slice(None)

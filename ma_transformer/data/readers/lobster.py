@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ma_transformer.data.readers.base import (
+    HALTED,
     MAX_LEVELS,
     NUMBER,
     Batch,
@@ -94,7 +95,7 @@ def _events(table: Table) -> Iterator[Chunk]:
         if halted or last or signal.any():
             latest = np.maximum.accumulate(np.arange(1, len(batch) + 1) * signal)
             in_halt = np.r_[halted, price != 1][latest]
-            batch.note("rows during a trading halt", in_halt)
+            batch.note(HALTED, in_halt)
             resumed = np.r_[halted, in_halt[:-1]] & ~in_halt
             latest = np.maximum.accumulate(np.arange(1, len(batch) + 1) * ~(signal & in_halt))
             waiting = np.r_[last, in_halt][latest]  # in a halt, and past the messages that announce it
