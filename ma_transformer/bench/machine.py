@@ -75,8 +75,8 @@ double spin(long turns) { /* returns the operations done */
 
 # %% ../../nbs/bench/01_machine.ipynb #c8
 def _best_rate(amount: float, step: Step, clock: Clock) -> float:
-    "`amount` in billions per second, at the quickest of a few tries."
-    return amount / min(clock.sample(step, 8)) / 1e6
+    "`amount` in billions per second, at the quickest try: a low ceiling would flatter us."
+    return amount / min(clock.sample(step, 8 if clock.on_cuda else 40)) / 1e6
 
 
 def _bare_rate(clock: Clock) -> float | None:
@@ -113,11 +113,11 @@ def measure_ceilings(device: torch.device) -> dict[str, Any]:
     copy = _best_rate(2 * source.nbytes, Step(lambda: target.copy_(source)), clock)
     names = ("bfloat16", "float32") if clock.on_cuda else ("float32",)
     rates = {name: _product_rate(getattr(torch, name), device, clock) for name in names}
-    method = "matrix product"
+    method, product = "matrix product", round(rates["float32"], 1)
     if not clock.on_cuda and (bare := _bare_rate(clock) or 0) > rates["float32"]:
         rates["float32"], method = bare, "bare multiply-adds"
     rounded = {name: round(rate, 1) for name, rate in rates.items()}
-    return {"gb_per_s": round(copy, 1), "gflop_per_s": rounded, "method": method}
+    return {"gb_per_s": round(copy, 1), "gflop_per_s": rounded, "method": method, "fp32_product": product}
 
 # %% ../../nbs/bench/01_machine.ipynb #c11
 def floor_ms(flops: float, nbytes: float, dtype: str, ceilings: dict[str, Any]) -> float:
