@@ -6,6 +6,7 @@ format:
     theme: cosmo
     css: styles.css
     toc: true
+    tbl-colwidths: false
     html-math-method: mathml
     grid:
       body-width: 950px

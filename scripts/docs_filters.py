@@ -57,9 +57,7 @@ class show_exports(Processor):  # type: ignore[misc]
             return cell
         body, lines = ast.parse(cell.source).body, cell.source.splitlines()
         imports = any(isinstance(node, ast.Import | ast.ImportFrom) for node in body)
-        entries = "".join(
-            f"### `{node.name}` {{#{node.name.lower()}}}\n\n{_entry(node, lines)}" for node in _public(body)
-        )
+        entries = "".join(f"### `{node.name}`\n\n{_entry(node, lines)}" for node in _public(body))
         summary = "Imports" if imports and not entries else "Source"
         code = f"``````python\n{cell.source.strip()}\n``````"
         source = f"<details><summary>{summary}</summary>\n\n{code}\n\n</details>"
