@@ -18,7 +18,8 @@ from torch import Tensor
 
 from .data.export import Destination, write_tables
 from .data.features import Featurizer
-from .data.schema import check_ticks, run_starts, time_ns
+from .data.folder import TickFolder, in_tables
+from .data.schema import run_starts, time_ns
 from .model.bundle import Bundle, load_bundle, output_names, save_bundle
 from .model.config import ModelConfig, reach
 from .model.network import Network
@@ -101,23 +102,25 @@ class Forecaster(Bundle):
         return pd.DataFrame(self.training["history"]).set_index("epoch")
 
     @overload
-    def predict(self, ticks: pd.DataFrame, *, out: None = None) -> pd.DataFrame: ...
+    def predict(self, ticks: pd.DataFrame | TickFolder, *, out: None = None) -> pd.DataFrame: ...
     @overload
-    def predict(self, ticks: pd.DataFrame, *, out: Destination) -> None: ...
-    def predict(self, ticks: pd.DataFrame, *, out: Destination | None = None) -> pd.DataFrame | None:
+    def predict(self, ticks: pd.DataFrame | TickFolder, *, out: Destination) -> None: ...
+    def predict(
+        self, ticks: pd.DataFrame | TickFolder, *, out: Destination | None = None
+    ) -> pd.DataFrame | None:
         """The forecast at each row, from the rows of its session up to it, on the index of `ticks`.
 
         `h50` is the expected change of the mid over 50 ticks, in price units. With class labels, `h50_down`,
         `h50_flat` and `h50_up` are probabilities. A row with an empty side gets NaN.
-        With `out`, a .parquet or .csv file, the forecasts are written there as they are made, not returned.
+        With `out`, a .parquet or .csv file, the forecasts are written there as they are made, not returned;
+        for a handle from `open_ticks`, memory then stays bounded.
         """
-        ticks = check_ticks(ticks)
-        tables = (ticks.iloc[start : start + _TABLE] for start in range(0, len(ticks), _TABLE))
+        tables = in_tables(ticks, _TABLE)
         if out is not None:
             keys = ["time", "session", "symbol"]
-            write_tables((table[keys].assign(**part) for table, part in self._forecasts(tables)), out)
+            write_tables((table[keys].assign(**part) for table, part in self.predict_tables(tables)), out)
             return None
-        forecast = pd.concat([part for _, part in self._forecasts(tables)])
+        forecast = pd.concat([part for _, part in self.predict_tables(tables)])
         forecast.attrs = {"labels": self.labels}
         return forecast
 
@@ -144,8 +147,8 @@ class Forecaster(Bundle):
             f"<Forecaster of {', '.join(self.columns)}: {weights:,} weights, {self.config.pattern}{origin}>"
         )
 
-    def _forecasts(self, tables: Iterable[pd.DataFrame]) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-        "Each of a run of checked tables, with its forecast."
+    def predict_tables(self, tables: Iterable[pd.DataFrame]) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+        "Each of a run of tables, with its forecast. A session may go on from one table to the next."
         featurizer = Featurizer(self.features)
         held: list[Any] = []
         for table in tables:

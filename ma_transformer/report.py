@@ -16,8 +16,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from .data.folder import TickFolder
 from .data.folds import plot_folds
-from .data.schema import book_levels
+from .data.quality import inspect_ticks
 from .research.study import Study
 
 # %% ../nbs/60_report.ipynb #c4
@@ -168,28 +169,24 @@ def describe_backend(training: dict[str, Any]) -> str:
     return f"the {training['backend']} back end ({hardware}, {training['precision']})"
 
 
-def _data(study: Study, ticks: pd.DataFrame) -> Iterator[str]:
+def _data(study: Study, ticks: pd.DataFrame | TickFolder) -> Iterator[str]:
     yield _text("h2", "The data")
-    spread = ticks["ask_px_00"] - ticks["bid_px_00"]
-    rows = ticks[["symbol", "session"]].assign(
-        spread=spread, crossed=spread < 0, locked=spread == 0, empty=spread.isna()
+    found = inspect_ticks(ticks)
+    figures = found.symbols.drop(columns=["first", "last"]).rename(
+        columns=lambda name: name.replace("_", " ")
     )
-    summary = rows.groupby("symbol", observed=True).agg(
-        ticks=("session", "size"),
-        sessions=("session", "nunique"),
-        median_spread=("spread", "median"),
-        **{name: (name, "sum") for name in ("crossed", "locked", "empty")},
-    )
-    yield _table(summary.assign(levels=book_levels(ticks)), ".4g")
+    yield _table(figures.rename_axis(None), ".4g")
+    flaws = ", ".join(f"{found.problems[name]:,} {name}" for name in ("crossed", "locked", "empty", "stale"))
+    yield _text("p", f"Levels of the book: {found.levels}. Rows with a flawed book: {flaws}.")
     for note, count in ticks.attrs.get("notes", {}).items():
-        yield _text("p", f"{note}: {count}")
+        yield _text("p", f"From the reader, {note}: {count:,}")
     yield _image(
         plot_folds(study.folds, _figure(height=1.2 + 0.25 * study.folds["fold"].max())), "The folds in time"
     )
     yield _folded("The folds", _table(study.folds, index=False))
 
 
-def render_report(study: Study, ticks: pd.DataFrame, sources: Sequence[str] = ()) -> str:
+def render_report(study: Study, ticks: pd.DataFrame | TickFolder, sources: Sequence[str] = ()) -> str:
     "The page for a study of `ticks`. `sources` names the files that they came from."
     title = ", ".join(sources[:3]) + f" and {len(sources) - 3} more" * (len(sources) > 3)
     title = f"Forecasts of {title or ('simulated ticks' if study.simulated else 'ticks')}"

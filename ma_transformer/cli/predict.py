@@ -12,8 +12,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .common import reads_ticks
-from ..data.read import read_ticks
+from .common import open_or_read, reads_ticks
 from ..data.schema import is_simulated
 from ..forecaster import load
 
@@ -34,7 +33,7 @@ def predict(
         and any(Path(file).exists() and out.samefile(file) for file in [str(model), *files])
     ):
         raise ValueError(f"--out {out} is one of the inputs")
-    forecaster, ticks = load(model, device), read_ticks(files, **reading)
+    forecaster, ticks = load(model, device), open_or_read(files, reading)
     if forecaster.training.get("simulated") and not is_simulated(ticks):
         print("warning: this model was trained on simulated ticks", file=sys.stderr)
     forecaster.predict(ticks, out=out or sys.stdout)

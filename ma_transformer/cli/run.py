@@ -13,8 +13,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .common import count_or_time, items, reads_ticks
-from ..data.read import read_ticks
+from .common import count_or_time, items, open_or_read, reads_ticks
 from ..data.simulate import simulate_ticks
 from ..files import atomic_write
 from ..model.config import ModelConfig
@@ -89,7 +88,7 @@ def run(
     "Train a model, score it beside the baselines, and write a report."
     _check_folder(out)
     settings = {"config": _config(config), "device": join_processes(device), "labels": labels, "seed": seed}
-    ticks = read_ticks(files, **reading) if files else simulate_ticks(simulate, seed)
+    ticks: Any = open_or_read(files, reading) if files else simulate_ticks(simulate, seed)
     if process_rank()[0] == 0:
         print(f"{'Read' if files else 'Simulated'} {len(ticks):,} ticks.", flush=True)
     study = run_study(

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['MANIFEST', 'VERSION', 'PIECE_FIELDS', 'Either', 'part_path', 'converted_folder', 'TickFolder', 'read_manifest',
-           'open_ticks', 'check_either', 'time_span']
+           'open_ticks', 'check_either', 'in_tables', 'time_span']
 
 # %% ../../nbs/data/11_folder.ipynb #c2
 import json
@@ -204,6 +204,12 @@ def check_either(ticks: Either, name: str = "ticks") -> Either:
     if not len(ticks):
         raise ValueError(f"{name} has no rows")
     return ticks
+
+
+def in_tables(ticks: pd.DataFrame | TickFolder, rows: int, name: str = "ticks") -> Iterator[pd.DataFrame]:
+    "A table or a handle, checked, as consecutive tables of this many rows."
+    checked = check_either(ticks, name) if isinstance(ticks, TickFolder) else check_ticks(ticks, name)
+    return (checked[start : start + rows] for start in range(0, len(checked), rows))
 
 
 def time_span(ticks: pd.DataFrame | TickFolder) -> tuple[pd.Timestamp, pd.Timestamp]:

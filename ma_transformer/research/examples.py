@@ -7,7 +7,7 @@ __all__ = ['POOL_ROWS', 'SIDE_HORIZONS', 'SHORT_CROP', 'Pools', 'Examples', 'Tas
            'batches']
 
 # %% ../../nbs/research/00_examples.ipynb #c2
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from torch import Tensor
 
 from ..attn.patterns import Pattern
 from ..data.features import Features, Featurizer, fit_features
+from ..data.folder import TickFolder, check_either
 from ..data.labels import Horizon, classify, labelled_change, price_change
 from ..data.schema import check_ticks, session_starts, time_ns
 from ..model.config import reach
@@ -30,18 +31,16 @@ POOL_ROWS, _PIECE_ROWS = 2**19, 2**16
 class Pools:
     "Deals ticks out as tick tables of bounded size."
 
-    def __init__(self, ticks: pd.DataFrame, name: str, rows: int | None = None) -> None:
-        table = check_ticks(ticks, name)
-        self.rows = len(table)
-        self.count = -(-self.rows // (rows or POOL_ROWS))
-        step = self.rows if self.count == 1 else min(_PIECE_ROWS, (rows or POOL_ROWS) // 4)
-        self._pieces = -(-self.rows // step)
-        self._read: Callable[[int], pd.DataFrame] = lambda n: table.iloc[n * step : (n + 1) * step]
+    def __init__(self, ticks: pd.DataFrame | TickFolder, name: str, rows: int | None = None) -> None:
+        self._ticks = check_either(ticks, name) if isinstance(ticks, TickFolder) else check_ticks(ticks, name)
+        self.rows, most = len(ticks), rows or POOL_ROWS
+        self.count = -(-self.rows // most)
+        self._step = self.rows if self.count == 1 else min(_PIECE_ROWS, most // 4)
 
     def pool(self, number: int = 0, seed: Sequence[int] = (0,)) -> pd.DataFrame:
         "For one seed, the pools 0 to `count - 1` hold every tick once."
-        order = np.random.default_rng(seed).permutation(self._pieces)
-        tables = [self._read(int(n)) for n in sorted(order[number :: self.count])]
+        starts = np.random.default_rng(seed).permutation(np.arange(0, self.rows, self._step))
+        tables = [self._ticks[start : start + self._step] for start in sorted(starts[number :: self.count])]
         sessions = np.concatenate([session_starts(table) for table in tables]).cumsum()
         return pd.concat(tables).assign(session=sessions)
 

@@ -13,37 +13,27 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..attn.lags import weights_by_lag
 from ..attn.layers import MultiheadAttention
 from ..data.features import Featurizer
 from ..data.schema import check_ticks, session_starts, time_ns
 from ..forecaster import Forecaster
 
 # %% ../../nbs/research/15_lags.ipynb #c4
-_ROWS, _QUERIES = 2**15, 256
+_ROWS, _QUERIES = 2**15, 128
 
 
-def _weights_by_lag(
-    layer: MultiheadAttention, h: Tensor, times: Tensor, slopes: Tensor, decay: Tensor | None
-) -> Tensor:
+def _mean_weights(layer: MultiheadAttention, h: Tensor, keywords: dict[str, Any]) -> pd.DataFrame:
     "[lag, head], averaged over queries in the later half."
-    q, k, _ = (values[0] for values in layer.project(h))
-    total, queries = (
-        torch.zeros(len(k), layer.heads, device=h.device),
-        range(len(k) // 2, len(k), max(len(k) // 2 // _QUERIES, 1)),
-    )
-    for i in queries:
-        j = torch.arange(i + 1, device=h.device)
-        j = j[layer.pattern.sees(j[-1], j, times[i] - times[j])]
-        scores = (q[i] * k[j]).sum(2) / layer.dim**0.5 - slopes * (i - j)[:, None]
-        if decay is not None:
-            scores -= decay * (times[i] - times[j])[:, None] / 1e9
-        total[i - j] += scores.softmax(0)
-    return total / len(queries)
+    q, k, _ = layer.project(h)
+    queries = range(h.shape[1] // 2, h.shape[1], max(h.shape[1] // 2 // _QUERIES, 1))
+    weights = weights_by_lag(q, k, layer.pattern, queries=queries, **keywords)
+    return weights.groupby(["lag", "head"])["weight"].sum().unstack() / len(queries)
 
 
 @torch.no_grad()
 def attention_by_lag(model: Forecaster, ticks: pd.DataFrame) -> pd.DataFrame:
-    "One row for each lag that gets any attention, and one column for each head, which adds up to 1."
+    "One row for each lag that the pattern shows, and one column for each head, which adds up to 1."
     ticks = check_ticks(ticks)
     session = session_starts(ticks).cumsum()
     ticks, device = (
@@ -54,10 +44,10 @@ def attention_by_lag(model: Forecaster, ticks: pd.DataFrame) -> pd.DataFrame:
         torch.tensor(values, device=device)
         for values in (Featurizer(model.features)(ticks)[0], time_ns(ticks))
     )
-    found: list[Tensor] = []
+    found: list[pd.DataFrame] = []
 
     def record(layer: MultiheadAttention, arguments: tuple[Tensor], keywords: dict[str, Any]) -> None:
-        found.append(_weights_by_lag(layer, arguments[0], times, keywords["slopes"], keywords["decay"]).cpu())
+        found.append(_mean_weights(layer, arguments[0], keywords))
 
     layers = [module for module in model.network.modules() if isinstance(module, MultiheadAttention)]
     hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in layers]
@@ -67,9 +57,8 @@ def attention_by_lag(model: Forecaster, ticks: pd.DataFrame) -> pd.DataFrame:
         for hook in hooks:
             hook.remove()
     columns = {
-        f"layer {n}, head {m}": head.numpy()
+        f"layer {n}, head {m}": heads[head]
         for n, heads in enumerate(found, 1)
-        for m, head in enumerate(heads.T, 1)
+        for m, head in enumerate(heads, 1)
     }
-    table = pd.DataFrame(columns).rename_axis("lag")
-    return table[table.any(axis=1)]
+    return pd.DataFrame(columns)

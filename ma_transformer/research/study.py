@@ -9,28 +9,30 @@ __all__ = ['CHEAP_BASELINES', 'Study', 'run_study']
 import json
 import os
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
+from ..data.folder import Either, TickFolder, in_tables
 from ..data.folds import fold_table, walk_forward
 from ..data.labels import Horizon, check_horizons
 from ..data.schema import is_simulated
 from ..data.simulate import best_forecast
 from ..data.splits import split
 from ..forecaster import Forecaster
-from .backtest import Backtest, backtest, check_costs
-from .baselines import baselines, check_baselines
-from .evaluate import evaluate
+from .backtest import Backtest, backtest, check_costs, joined
+from .baselines import check_baselines, fit_baselines
+from .evaluate import Tally
 from .lags import attention_by_lag
 from .train import fit
 from .trainer import process_rank
 
 # %% ../../nbs/research/20_study.ipynb #c4
 CHEAP_BASELINES = ("no_change", "imbalance", "ridge")
+_TEST_ROWS = 2**19
 
 
 def _records(table: pd.DataFrame) -> Any:
@@ -79,9 +81,36 @@ class Study:
             "history": training["history"],
         }
 
+# %% ../../nbs/research/20_study.ipynb #c5
+class _Test:
+    "The scores and backtests of one fold's test ticks."
+
+    def __init__(
+        self,
+        test: pd.DataFrame | TickFolder,
+        model: Forecaster,
+        rivals: Callable[[pd.DataFrame], dict[str, pd.DataFrame]],
+        costs: dict[str, Any],
+    ) -> None:
+        self.scores = defaultdict[str, Tally](lambda: Tally(labels=model.labels))
+        self.breakdowns = {by: Tally(by, model.labels) for by in ("hour", "spread", "symbol")}
+        self.backtests: dict[str, Backtest] = {}
+        counts = [horizon for horizon in model.horizons if isinstance(horizon, int)]
+        for table, forecast in model.predict_tables(in_tables(test, _TEST_ROWS)):
+            forecasts = {"model": forecast} | rivals(table)
+            if "simulated" in table.attrs and len(counts) == len(model.horizons):
+                forecasts["best_possible"] = best_forecast(table, counts)
+            for name, values in forecasts.items():
+                self.scores[name].add(values, table)
+            for tally in self.breakdowns.values():
+                tally.add(forecast, table)
+            for name in forecast.columns if model.labels == "change" else ():
+                result, earlier = backtest(forecast[name], table, **costs), self.backtests.get(name)
+                self.backtests[name] = joined(earlier, result) if earlier else result
+
 
 def run_study(
-    ticks: pd.DataFrame,
+    ticks: Either,  # a table, or a handle from `open_ticks`
     horizons: Iterable[Horizon] | Horizon = (10, 50, 100),
     *,
     folds: int | None = None,  # by default, one 70/10/20 split
@@ -104,42 +133,38 @@ def run_study(
     def timed(name: str, work: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         start = time.perf_counter()
         result = work(*arguments, **keywords)
-        seconds.update({name: round(time.perf_counter() - start, 2)})
+        seconds.update({name: time.perf_counter() - start})
         return result
 
-    def parts() -> Iterable[tuple[pd.DataFrame, pd.DataFrame, pd.DataFrame]]:
+    def parts() -> Iterable[tuple[Either, Either, Either]]:
         return [split(ticks)] if folds is None else walk_forward(ticks, folds, embargo=embargo)
 
+    costs: dict[str, Any] = {"latency": latency, "fee_bps": fee_bps, "threshold": threshold}
     table = fold_table(parts())
     for number, (train, valid, test) in enumerate(parts(), 1):
         resume = f"{checkpoint}.{number}" if checkpoint and folds else checkpoint
         model = timed("fit", fit, train, valid, horizons, checkpoint=resume, **settings)
         if process_rank()[0] > 0:
             continue
-        forecasts = {"model": timed("predict", model.predict, test)}
-        forecasts |= timed("baselines", baselines, train, valid, test, horizons, which=which, **shared)
-        if "simulated" in test.attrs and all(isinstance(horizon, int) for horizon in horizons):
-            forecasts["best_possible"] = best_forecast(test, [int(horizon) for horizon in horizons])
-        scores |= {
-            (number, name): evaluate(forecast, test, labels=model.labels)
-            for name, forecast in forecasts.items()
-        }
+        rivals = timed("baselines", fit_baselines, train, valid, horizons, which, **shared)
+        tested = timed("test", _Test, test, model, rivals, costs)
+        scores |= {(number, name): tally.table() for name, tally in tested.scores.items()}
     if process_rank()[0] > 0:
         return None
 
-    forecast = forecasts["model"]
-    costs: dict[str, Any] = {"latency": latency, "fee_bps": fee_bps, "threshold": threshold}
+    cut = (
+        f"The test ticks were scored in tables of {_TEST_ROWS:,} rows. "
+        "No label or position passes from one to the next."
+    )
     return Study(
         model=model,
         simulated=is_simulated(ticks),
         folds=table,
         scores=pd.concat(scores, names=["fold", "method"]),
-        breakdowns={by: evaluate(forecast, test, by=by) for by in ("hour", "spread", "symbol")},
-        backtests={
-            name: backtest(forecast[name], test, **costs) for name in forecast if model.labels == "change"
-        },
+        breakdowns={by: tally.table() for by, tally in tested.breakdowns.items()},
+        backtests=tested.backtests,
         costs=costs,
-        attention=attention_by_lag(model, test),
-        notes=[],
-        seconds=dict(seconds),
+        attention=attention_by_lag(model, test[:_TEST_ROWS]),
+        notes=[cut] * (len(test) > _TEST_ROWS),
+        seconds={name: round(total, 2) for name, total in seconds.items()},
     )

@@ -21,6 +21,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..attn.dispatch import backends, last_backend
+from ..data.folder import TickFolder
 from ..data.labels import Horizon, check_horizons, check_kind
 from ..data.schema import check_count, is_simulated
 from ..forecaster import Forecaster, run_network
@@ -155,8 +156,8 @@ class _Fit:
 # %% ../../nbs/research/03_train.ipynb #c6
 @torch.enable_grad()  # type: ignore[no-untyped-call, untyped-decorator, unused-ignore]
 def fit(
-    train: pd.DataFrame,
-    valid: pd.DataFrame,  # later ticks, which choose the round to keep
+    train: pd.DataFrame | TickFolder,  # a handle from `open_ticks` is read a pool at a time
+    valid: pd.DataFrame | TickFolder,  # later ticks, which choose the round to keep
     horizons: Iterable[Horizon] | Horizon = (10, 50, 100),  # counts of ticks, or times such as "50ms"
     *,
     config: ModelConfig | None = None,

@@ -71,6 +71,19 @@ def test_the_saved_model_gives_the_scores_and_forecasts_of_the_run(cli, tmp_path
     assert cli("predict", out / "model.safetensors", file, "--out", file)[0] == 1
 
 
+def test_a_converted_folder_is_streamed_to_the_results_of_its_files(cli, tmp_path, monkeypatch):
+    file, folder = write_lobster(tmp_path / "in"), tmp_path / "ticks"
+    cli("convert", file, "--out", folder)
+    cli("run", file, "--out", tmp_path / "read", *QUICK)
+    monkeypatch.delattr("ma_transformer.cli.common.read_ticks")
+    assert cli("run", folder, "--out", tmp_path / "streamed", *QUICK)[0] == 0
+    assert metrics(tmp_path / "streamed")["scores"] == metrics(tmp_path / "read")["scores"]
+    assert (
+        cli("predict", tmp_path / "read/model.safetensors", folder, "--out", tmp_path / "f.parquet")[0] == 0
+    )
+    assert len(pd.read_parquet(tmp_path / "f.parquet")) == 4000
+
+
 @pytest.mark.parametrize("labels", ["classes", "deeplob"])
 def test_folds_baselines_and_other_labels(labels, cli, tmp_path):
     options = ["--folds", 2, "--embargo", "1s", "--baselines", "trees", "--labels", labels, "--horizons", 10]

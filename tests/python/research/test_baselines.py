@@ -3,7 +3,7 @@ import pytest
 from markets import other_future
 
 import ma_transformer as mt
-from ma_transformer.research.deeplob import deeplob_forecast
+from ma_transformer.research.deeplob import fit_deeplob
 
 
 def test_baselines_find_the_planted_signal_and_see_no_future():
@@ -19,10 +19,8 @@ def test_baselines_find_the_planted_signal_and_see_no_future():
 def test_deeplob_reads_no_later_tick_and_no_earlier_session():
     train, valid, _ = mt.split(mt.simulate_ticks(400, levels=1))
     test = mt.simulate_ticks(128, seed=1, sessions=2)
-    whole, changed, alone = (
-        deeplob_forecast(train, valid, ticks, (10,), epochs=1, device="cpu")
-        for ticks in (test, other_future(test, 40), test[64:])
-    )
+    predict = fit_deeplob(train, valid, (10,), epochs=1, device="cpu")
+    whole, changed, alone = map(predict, (test, other_future(test, 40), test[64:]))
     np.testing.assert_allclose(changed[:40], whole[:40], atol=1e-7)
     np.testing.assert_allclose(alone, whole[64:], atol=1e-7)
     assert np.abs(changed[40:] - whole[40:]).max(axis=None) > 1e-5
