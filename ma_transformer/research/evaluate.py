@@ -164,7 +164,7 @@ def _groups(ticks: pd.DataFrame, by: str) -> "pd.Series[Any]":
         return pd.Series(pd.cut(relative, [-np.inf, 0.79, 1.26, np.inf], labels=["narrow", "usual", "wide"]))
     if by not in ticks:
         raise ValueError(f'by must be "hour", "spread" or a column such as "symbol"; got {by!r}')
-    return ticks[by]
+    return pd.Series(ticks[by])
 
 # %% ../../nbs/research/10_evaluate.ipynb #c7
 class Tally:

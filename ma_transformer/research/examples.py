@@ -143,6 +143,13 @@ def crop_rows(rows: int, length: int, batch_ticks: int, rng: np.random.Generator
     return [batches[n] for n in rng.permutation(len(batches))]
 
 # %% ../../nbs/research/00_examples.ipynb #c10
+def _random_bytes(like: Tensor, rng: np.random.Generator, generator: torch.Generator) -> Tensor:
+    if not like.is_cpu:
+        return torch.empty_like(like, dtype=torch.uint8).random_(generator=generator)
+    words = rng.bit_generator.random_raw(-(-like.numel() // 8))  # many times faster than torch's dropout
+    return torch.from_numpy(words.view(np.uint8)[: like.numel()]).view(like.shape)
+
+
 def batches(
     examples: Examples,
     crops: Iterable[NDArray[np.int64]],
@@ -151,20 +158,24 @@ def batches(
     rng: np.random.Generator,
 ) -> Iterator[Examples]:
     "The batches at these rows, mirrored and with inputs dropped."
-    device = examples.x.device
-    mirror = torch.tensor([float(item.parity) for item in features.inputs], device=device)
+    device, count = examples.x.device, len(examples.x)
+    parity = torch.tensor([float(item.parity) for item in features.inputs], device=device)
     dropped = min(round(dropout * 256), 255)
+    gains = torch.stack([torch.ones_like(parity), parity]) * (256 / (256 - dropped))
+    generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
     for rows in crops:
-        index = torch.as_tensor(rows.ravel(), device=device)
-        x, y, times, sessions = (
-            values.index_select(0, index).unflatten(0, rows.shape) for values in examples
+        starts = torch.from_numpy(rows[:, :1].copy())
+        if device.type == "cuda":  # or the copy would wait for the last step
+            starts = starts.pin_memory()
+        index = starts.to(device, non_blocking=device.type == "cuda") + torch.arange(
+            rows.shape[1], device=device
         )
-        flipped = slice(rng.integers(2), None, 2)
-        x[flipped] *= mirror
-        y[flipped] *= -1
-        if dropped:  # a random byte for each input is many times cheaper on a CPU than torch's dropout
-            noise = rng.bit_generator.random_raw(-(-x.numel() // 8)).view(np.uint8)[: x.numel()]
-            kept = (noise >= dropped) * np.float32(256 / (256 - dropped))
-            x *= torch.as_tensor(kept, device=device).view(x.shape)
-        wrapped = torch.as_tensor(rows < rows[:, :1], device=device)
-        yield Examples(x, y, times, 2 * sessions + wrapped)
+        flat = index.flatten() % count
+        x, y, times, sessions = (values.index_select(0, flat).unflatten(0, rows.shape) for values in examples)
+        flipped = int(rng.integers(2))
+        x[1 - flipped :: 2] *= gains[0]
+        x[flipped::2] *= gains[1]
+        y[flipped::2] *= -1
+        if dropped:
+            x *= _random_bytes(x, rng, generator) >= dropped
+        yield Examples(x, y, times, 2 * sessions + (index >= count))

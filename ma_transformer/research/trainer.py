@@ -20,6 +20,7 @@ from ..forecaster import pick_device
 from ..model.bundle import read_tensors, write_tensors
 from ..model.network import Network
 from .examples import SIDE_HORIZONS, Examples, Task
+from .graphs import Graphed
 from .linear import label_count, squared_error, task_loss
 
 # %% ../../nbs/research/02_trainer.ipynb #c4
@@ -87,7 +88,10 @@ class Trainer:
             {"params": [weight for weight in self._weights if weight.ndim > 1], "weight_decay": 0.1},
             {"params": [weight for weight in self._weights if weight.ndim <= 1], "weight_decay": 0.0},
         ]
-        self.optimizer = torch.optim.AdamW(groups, fused=device.type in ("cpu", "cuda"))
+        self.optimizer = torch.optim.AdamW(
+            groups, fused=device.type in ("cpu", "cuda"), capturable=device.type == "cuda"
+        )
+        self.graphed, self._rate = Graphed(), torch.zeros((), device=device)
         self._rank, self._processes = process_rank()
         self._module: nn.Module = self.learner
         if self._processes > 1:
@@ -95,21 +99,26 @@ class Trainer:
 
     def step(self, batch: Examples, rate: float) -> Tensor:
         "Learn from one batch at this learning rate. Returns this process's share of the mean loss."
-        count = label_count(self.task, batch.y)
-        if self._rank < len(batch.x):
-            share = [values[self._rank :: self._processes] for values in batch]
+        self._rate.fill_(rate)
+        loss = self.graphed(self._update, *batch) if self._processes == 1 else self._update(*batch)
+        self.steps += 1
+        with torch.no_grad():
+            torch._foreach_lerp_(self._pairs[0], self._pairs[1], 1 / max(_AVERAGED_SHARE * self.steps, 1))
+        return loss
+
+    def _update(self, x: Tensor, y: Tensor, times: Tensor, sessions: Tensor) -> Tensor:
+        count = label_count(self.task, y)
+        if self._rank < len(x):
+            share = [values[self._rank :: self._processes] for values in (x, y, times, sessions)]
         else:  # more processes than crops: this one takes part with no labels
-            share = [values[:1] for values in batch._replace(y=batch.y * torch.nan)]
+            share = [values[:1] for values in (x, y * torch.nan, times, sessions)]
         loss, side = self._module(*share)
         ((loss + side) * (self._processes / count)).backward()
         nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = self._rate if x.is_cuda else float(self._rate)  # a graph reads it from the GPU
         self.optimizer.step()
         self.optimizer.zero_grad()
-        self.steps += 1
-        with torch.no_grad():
-            torch._foreach_lerp_(self._pairs[0], self._pairs[1], 1 / max(_AVERAGED_SHARE * self.steps, 1))
         mean: Tensor = loss.detach() / count
         return mean
 

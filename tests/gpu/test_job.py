@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 import ma_transformer as mt
 from ma_transformer.cli import app
 from ma_transformer.data.simulate import best_score
+from ma_transformer.research import graphs
+from ma_transformer.research.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -56,6 +58,27 @@ def test_later_ticks_leave_earlier_forecasts_bit_equal(model):
 def test_the_same_seed_gives_the_same_model(settings):
     first, second = (quick_fit(TICKS, device="cuda", **settings) for _ in range(2))
     assert first.predict(TEST).equals(second.predict(TEST)) and ic(first, TEST)["h10"] > 0.15
+
+
+def test_a_cuda_graph_replays_the_very_steps_that_python_launches(monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    graphed = quick_fit(TICKS, device="cuda").predict(TEST)
+    assert len(replays) > 70  # of 84 steps
+    monkeypatch.setattr(graphs, "_MOST_GRAPHS", 0)
+    assert quick_fit(TICKS, device="cuda").predict(TEST).equals(graphed)
+
+
+def test_a_checkpoint_resumes_to_the_same_model(tmp_path, monkeypatch):
+    def save_and_stop(*arguments):
+        save(*arguments)
+        raise KeyboardInterrupt
+
+    save, settings = Trainer.save, {"device": "cuda", "checkpoint": tmp_path / "checkpoint"}
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Trainer, "save", save_and_stop)
+        quick_fit(TICKS, **settings)
+    assert quick_fit(TICKS, **settings).predict(TEST).equals(quick_fit(TICKS, device="cuda").predict(TEST))
 
 
 def test_run(tmp_path):

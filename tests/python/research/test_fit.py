@@ -25,7 +25,7 @@ def same_weights(a, b):
 
 
 def test_the_planted_signal_is_recovered():
-    model = mt.fit(*mt.split(mt.simulate_ticks(40_000))[:2], epochs=4, device="cpu")
+    model = mt.fit(mt.simulate_ticks(40_000), mt.simulate_ticks(15_000, seed=2), epochs=4, device="cpu")
     test = mt.simulate_ticks(30_000, seed=1)
     scores = mt.evaluate(model.predict(test), test)
     assert (scores["ic"] > [0.85, 0.8, 0.7] * best_score(test)).all()
