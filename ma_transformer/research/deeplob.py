@@ -20,6 +20,7 @@ from ..data.labels import Horizon, make_labels
 from ..data.schema import book_columns, book_levels, mid_price, session_starts
 from ..forecaster import pick_device
 from ..model.bundle import output_names
+from .graphs import Graphed
 
 # %% ../../nbs/research/12_deeplob.ipynb #c4
 def _conv(inputs: int, outputs: int, size: tuple[int, int], stride: int = 1, pad: int = 0) -> nn.Module:
@@ -119,19 +120,24 @@ def fit_deeplob(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = DeepLOB(levels, 3 * len(horizons)).to(device)
-    optimizer, rng = (
-        torch.optim.Adam(network.parameters(), 3e-4, fused=device.type != "mps"),
-        np.random.default_rng(seed),
+    optimizer = torch.optim.Adam(
+        network.parameters(), 3e-4, fused=device.type != "mps", capturable=labels.is_cuda
     )
+    rng, graphed = np.random.default_rng(seed), Graphed()
+
+    def step(rows: Tensor) -> Tensor:
+        loss = _loss(network(past[rows]), labels[rows])
+        torch.autograd.backward(loss)
+        optimizer.step()
+        optimizer.zero_grad()
+        return loss.detach()
+
     best, losses, seconds = network, list[float](), 0.0
     while len(losses) < epochs and (not losses or len(losses) - np.argmin(losses) <= patience):
         start = time.perf_counter()
         network.train()
         for rows in torch.as_tensor(rng.permutation(len(train)), device=device).split(64):
-            optimizer.zero_grad()
-            loss = _loss(network(past[rows]), labels[rows])
-            torch.autograd.backward(loss)
-            optimizer.step()
+            loss = graphed(step, rows)
         if not loss.isfinite():
             raise FloatingPointError("DeepLOB's loss is not finite")
         seconds += time.perf_counter() - start

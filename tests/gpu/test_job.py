@@ -12,6 +12,7 @@ import ma_transformer as mt
 from ma_transformer.cli import app
 from ma_transformer.data.simulate import best_score
 from ma_transformer.research import graphs
+from ma_transformer.research.deeplob import fit_deeplob
 from ma_transformer.research.trainer import Trainer
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -86,3 +87,9 @@ def test_run(tmp_path):
     assert result.exit_code == 0, result.exception
     metrics = json.loads((tmp_path / "metrics.json").read_text())
     assert metrics["backend"] == "cuda" and metrics["mean_ic"] > 0.7 * metrics["ic"]["best_possible"]["mean"]
+
+
+def test_deeplob_learns_on_the_gpu():
+    train, valid, test = mt.split(TICKS[:30_000])
+    forecast = fit_deeplob(train, valid, (10,), epochs=2, device="cuda")(test)
+    assert mt.evaluate(forecast, test)["ic"]["h10"] > 0.1
