@@ -11,7 +11,6 @@ import json
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -125,11 +124,12 @@ class _Symbol:
         }
 
 # %% ../../nbs/data/13_quality.ipynb #c5
-def _short(places: list[str], most: int = 5) -> str:
-    'The first places, as "a.csv, line 3, 8; b.csv, line 2".'
-    groups = groupby((place.rpartition(" ") for place in places[:most]), lambda parts: parts[0])
-    text = "; ".join(f"{label} {', '.join(parts[2] for parts in group)}".strip() for label, group in groups)
-    return text + ", ..." * (len(places) > most)
+def _short(places: list[str], most: int = 5) -> list[str]:
+    'The first places, gathered by file, as in "a.csv, line 3, 8".'
+    files: dict[str, list[str]] = {}
+    for label, _, line in (place.rpartition(" ") for place in places[:most]):
+        files.setdefault(label, []).append(line)
+    return [f"{label} {', '.join(lines)}".strip() for label, lines in files.items()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +178,11 @@ class Inspection:
         for title, counts in (("Rows with problems", self.problems), ("Notes", self.notes)):
             lines += ["", title] * bool(counts)
             for what, count in counts.items():
-                lines.append(f"{count:>12,}  {what:<12}  {_short(self.places.get(what, []))}".rstrip())
+                first, *more = _short(self.places.get(what, [])) or [""]
+                lines += [
+                    f"{count:>12,}  {what:<12}  {first}".rstrip(),
+                    *(" " * 28 + place for place in more),
+                ]
         return "\n".join("".join(c if c.isprintable() else "?" for c in line) for line in lines)
 
     def _repr_html_(self) -> str:
@@ -207,7 +211,7 @@ class Inspection:
             depth.legend(sides, ["bids", "asks"], frameon=False, ncols=2)
             depth.yaxis.set_major_formatter(lambda size, _: f"{abs(size):g}")
         else:
-            depth.text(0.5, 0.5, "this feed has no sizes", ha="center", transform=depth.transAxes)
+            depth.text(0.5, 0.7, "no sizes of quotes", ha="center", transform=depth.transAxes)
             depth.set_yticks([])
         depth.xaxis.set_major_formatter(dates.ConciseDateFormatter(depth.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
         pyplot.close(figure)  # a notebook shows the returned figure, and would otherwise show it twice

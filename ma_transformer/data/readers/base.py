@@ -288,12 +288,15 @@ class Batch:
         column = self[name]
         is_coded = pa.types.is_dictionary(column.type)
         coded = column if is_coded else pc.dictionary_encode(column.cast(pa.string()).fill_null(""))
-        return coded.indices.to_numpy(), [word.strip().strip('"') for word in coded.dictionary.to_pylist()]
+        words = [
+            unicodedata.normalize("NFKC", word).strip().strip('"') for word in coded.dictionary.to_pylist()
+        ]
+        return coded.indices.to_numpy(), words
 
     def choice(self, name: str, meanings: Mapping[str, int]) -> NDArray[np.int8]:
         "A column of keywords, in any letter case."
         codes, words = self.words(name)
-        found = [meanings.get(unicodedata.normalize("NFKC", word).lower().rstrip("."), 127) for word in words]
+        found = [meanings.get(word.lower().rstrip("."), 127) for word in words]
         values = np.array(found, np.int8)[codes]
         self.refuse(values == 127, name, f"which is none of {', '.join(list(meanings)[:16])}")
         return values

@@ -115,7 +115,13 @@ class Feed:
 
 
 def note_overlaps(reading: Reading) -> None:
-    "Count the files that start before an earlier one of the same symbol has ended."
+    "Count the symbols that may be one, and the files that start before an earlier one of theirs has ended."
+    spelt: dict[str, str] = {}
+    for name in reading.symbols:
+        other = spelt.setdefault(name.casefold().rstrip("."), name)
+        reading.note(
+            "symbols spelt almost alike, kept apart", other != name, [f"{other} and {name}"], warn=True
+        )
     ends: dict[tuple[int, bool], int] = {}
     for symbol, quoted, low, high, label in sorted(reading.spans):
         overlaps = low < ends.get((symbol, quoted), low)

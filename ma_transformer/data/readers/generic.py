@@ -16,7 +16,11 @@ from ..schema import TRADE_COLUMNS, book_levels
 
 # %% ../../../nbs/data/readers/18_generic.ipynb #c4
 _SIDE = "(?P<side>bids?|asks?|offers?|ofr|buy|sell)"
-_PRICE, _SIZE = "prices?|px|prc|pr|p|rate|quote", "sizes?|sz|siz|qty|quantity|volumes?|vol|amount|amt|[vqs]"
+_PRICE, _SIZE = (
+    "prices?|px|prc|pr|p|rate|quote",
+    "sizes?|sz|siz|sx|qty|quantity|volumes?|vol|amount|amt|[vqs]",
+)
+_VAGUE_SIZE = "(size)?shares|lots?|depth|liquidity|contracts|units"  # a size, for want of a plainer one
 _FIELD = f"(?:(?P<px>{_PRICE})|(?P<sz>{_SIZE}))"
 _BOOK_NAMES = [
     re.compile(f"l?{_SIDE}l?{_FIELD}?l?"),
@@ -61,7 +65,14 @@ def _book(table: Table, free: Sequence[str], given: dict[str, str]) -> dict[str,
         if ours in book and ours not in given:
             _explain(table, f"both {book[ours]!r} and {name!r} could be {ours}", {ours: name})
         book[ours] = name
-    book |= {ours: name for ours, name in given.items() if book_levels([ours])}
+    for name in free:
+        parts = book_column(re.sub(_VAGUE_SIZE, "size", key(name)))
+        is_book = parts and (
+            not parts[2] or (parts[2] == 2 and len(name) > 2)
+        )  # `bsize`, but not `buy_volume`
+        if parts and is_book and "_sz" in parts[0] and name not in book.values():
+            book.setdefault(f"{parts[0]}_{(first if parts[1] is None else parts[1]) - first:02}", name)
+    book |= given
     depth = 0
     while f"bid_px_{depth:02}" in book or f"ask_px_{depth:02}" in book:
         for ours in (f"bid_px_{depth:02}", f"ask_px_{depth:02}"):
@@ -73,17 +84,19 @@ def _book(table: Table, free: Sequence[str], given: dict[str, str]) -> dict[str,
     return {ours: name for ours, name in book.items() if 0 < book_levels([ours]) <= depth}
 
 # %% ../../../nbs/data/readers/18_generic.ipynb #c6
-_RECEIVER = "(local|recv|received?|receipt|arrival|capture|coinapi)"
+_RECEIVER = "(local|recv|received?|receipt|arrival|capture|coinapi|sip)"
 _RECEIVED = f"{_RECEIVER}(time(stamp)?|ts|at)|(ts|time){_RECEIVER}"
 _STAMP = "(gmt|utc|unix|epoch|quote|tick|trade)?(time(stamp)?|datetime|ts|dt|epoch|unix)(utc|gmt|[mun]?s)?"
 _SPELLINGS = {
-    "time": [_RECEIVED, "timemsc", "timestamp|datetime", _STAMP],
-    "exchange_time": ["(exch(ange)?|event|origin)(time(stamp)?|ts)|(ts|time)(event|exchange)"],
+    "time": [_RECEIVED, "timemsc", "timestamp|datetime", _STAMP, "(etc)?(utc|gmt)"],
+    "exchange_time": ["(exch(ange)?|event|origin|participant)(time(stamp)?|ts)|(ts|time)(event|exchange)"],
     "date": ["date|day|trad(e|ing)(date|day)"],
+    "milliseconds": ["(update|time)?milli(s|secs?|seconds?)"],
     "symbol": [
         "symbol",
         "ticker|sym|instrument|pair|ric",
         "(instrument|security|product|stock)(id|name)?|contract|asset|code|(ccy|currency)pair",
+        *["instid|secid|(stock|security|sec|ts)code", "isin", "coin", "market", "name"],
     ],
     "trade_px": ["trade(px|price)", "price|px"],
     "trade_sz": ["trade(sz|size|qty|quantity|volume|amount)", "size|qty|quantity|amount"],
@@ -124,7 +137,7 @@ def _given(table: Table) -> dict[str, str]:
 def _times(table: Table, free: list[str], columns: dict[str, str]) -> dict[str, str]:
     "The columns of the time and the date, when no usual spelling gave the time."
     timed = [name for name in free if name in table.time_columns]
-    named = [name for name in free if re.search("time|stamp|^t$|^(created|updated)at$", key(name))]
+    named = [name for name in free if re.search("time|stamp|ofday|^t$|^(created|updated)at$", key(name))]
     unnamed = [name for name in free if re.fullmatch("column0|unnamed0|index|indexlevel0", key(name))]
     for ours in ("exchange_time", "date"):
         if ours in columns and not named:
@@ -159,6 +172,9 @@ def match_columns(table: Table) -> tuple[dict[str, str], list[str]]:
         columns |= _times(table, free, columns)
     elif re.fullmatch(_RECEIVED, key(columns["time"])) and "exchange_time" not in columns:
         columns |= _first(table, free, "exchange_time", ["timestamp"])
+    outer = [name for name in free if key(name).startswith("indexlevel") and name not in table.number_columns]
+    if "symbol" not in columns and outer and table.has("index level 1"):  # as pd.concat of a dict leaves it
+        columns["symbol"] = outer[0]
     if "trade_px" not in columns or not ("trade_sz" in columns or "trade_px" in given):
         free += [columns.pop(ours) for ours in TRADE_COLUMNS if ours in columns]
     if not has_book and "trade_px" not in given:
@@ -166,7 +182,8 @@ def match_columns(table: Table) -> tuple[dict[str, str], list[str]]:
             raise ValueError(
                 f"{table.label} holds ohlcv bars, not ticks: it has no bid and ask, and no trades"
             )
-        if "trade_px" not in columns or table.has("side", "level") or table.has("order_id", "side"):
+        of_book = (table.has("side", name) for name in ("level", "order id", "is snapshot", "update type"))
+        if "trade_px" not in columns or any(of_book):
             example = {"time": columns["time"], "bid_px_00": "...", "ask_px_00": "..."}
             _explain(table, "it has no bid and ask, and no plain trades (trade_px, trade_sz)", example)
     return columns, free
@@ -189,6 +206,11 @@ def read_table(table: Table) -> Iterator[Chunk]:
     own = [name for name in own if name not in taken and not book_levels([name])]
     for name in free:
         table.reading.note(f"files whose column {name[:40]!r} was left out", name not in own)
+    if "bid_px_00" in columns and "bid_sz_00" not in columns:
+        for name in [name for name in own if re.search("bid|ask", key(name))][:1]:
+            table.reading.note(
+                f"files read without sizes (if {name[:40]!r} is one, pass columns=)", warn=True
+            )
     zone = re.search(r"\((UTC|GMT|EET|CET)\)$|(?<![a-z])(utc|gmt)(?![a-z])", columns["time"], re.IGNORECASE)
     tz = (
         {"EET": "Europe/Athens", "CET": "Europe/Berlin"}.get(zone[0].strip("()").upper(), "UTC")

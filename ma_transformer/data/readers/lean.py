@@ -18,6 +18,9 @@ from .times import Clock
 # %% ../../../nbs/data/readers/15_lean.ipynb #c4
 _MS, _VENUE = rf"(?!\d{{9}}){NUMBER}", r"[a-z. ]*"
 _EQUITY_QUOTE = rf"{_MS}(\|{NUMBER}){{4}}\|{_VENUE}\|[^|]*\|[01](\.0)?"
+_WITH_VENUE = (
+    rf"{_MS}(\|\d+){{2,4}}\|[a-z](\|.*)?"  # enough to tell an equity, in a file that has Lean's name
+)
 _EQUITY_TRADE = rf"{_MS}(\|{NUMBER}){{2}}\|{_VENUE}\|[^|]*\|[01](\.0)?"
 _NAME = re.compile(
     r"\d{8}_(?:(?P<symbol>.+?)_)??(?:(?:tick|second|minute)_)?(?P<type>quote|trade)(?P<rest>[^.]*)", re.I
@@ -41,7 +44,7 @@ def _name(table: Table) -> re.Match[str] | None:
 
 
 def _is_lean(table: Table) -> bool:
-    by_name = _name(table) is not None and looks_like(table, rf"{_MS}\|{NUMBER}\|.*")
+    by_name = _name(table) is not None and looks_like(table, rf"{_MS}\|({NUMBER})?\|.*")
     return by_name or looks_like(table, _EQUITY_QUOTE) or looks_like(table, _EQUITY_TRADE)
 
 
@@ -55,7 +58,9 @@ def _describe(table: Table) -> tuple[list[str], str, float, str | None]:
         raise ValueError(f"{table.label} holds Lean's bars, not ticks; use the folder named tick")
     contract = re.sub("^_tick", "", name["rest"], flags=re.I) if name else ""
     is_trade = name["type"].lower() == "trade" if name else looks_like(table, _EQUITY_TRADE)
-    is_equity = not contract and (looks_like(table, _EQUITY_QUOTE) or looks_like(table, _EQUITY_TRADE))
+    is_equity = not contract and any(
+        looks_like(table, row) for row in (_EQUITY_QUOTE, _EQUITY_TRADE, _WITH_VENUE)
+    )
     guess = (
         "equity"
         if is_equity
@@ -68,7 +73,14 @@ def _describe(table: Table) -> tuple[list[str], str, float, str | None]:
     columns = ["bid_px_00", "ask_px_00"] if width == 3 and not is_trade else columns
     symbol = (name["symbol"] if name and name["symbol"] else folders[-1]) + contract
     if kind in ("equity", "option", "indexoption"):
-        return columns, symbol.upper(), 10_000, "America/New_York"
+        return (
+            columns,
+            symbol.upper(),
+            10_000,
+            "Asia/Kolkata" if folders[1:2] == ["india"] else "America/New_York",
+        )
+    if not kind and not contract:
+        table.reading.note("Lean files outside Lean's folders, with prices taken as they are", warn=True)
     is_fxcm = "fxcm" in folders or (kind == "forex" and "oanda" not in folders)
     if is_fxcm and "fxcm" not in folders and table.reading.options.tz is None:
         table.reading.note("Lean forex files taken as FXCM's, at UTC-5 (tz= says otherwise)")
@@ -90,11 +102,9 @@ def read_lean(table: Table) -> Iterator[Chunk]:
             "line": batch.lines,
         }
         for name in columns:
-            chunk[name] = (
-                batch.sizes(name, required=True)
-                if "_sz" in name
-                else batch.numbers(name, required=True) / scale
-            )
+            required = "bid_sz_00" not in columns  # the side that a quote leaves out may be blank
+            values = batch.sizes(name, required) if "_sz" in name else batch.numbers(name, required) / scale
+            chunk[name] = np.nan_to_num(values)
         if flag:
             batch.note("rows that Lean marks as suspicious, kept", batch.numbers("suspicious") == 1)
         if "bid_sz_00" in chunk:

@@ -130,6 +130,9 @@ def _book_column(batch: Batch, name: str) -> np.typing.NDArray[np.float64]:
     if "_sz" in name:
         return batch.sizes(name, required=True)
     raw = batch.numbers(name, required=True)
+    if name.endswith("_00"):
+        advice = 'but LOBSTER\'s prices are whole numbers; if that point marks thousands, pass decimal=","'
+        batch.refuse(raw != np.floor(raw), name, advice)
     prices = raw / _SCALE
     if raw.max() >= _NO_PRICE or raw.min() <= -_NO_PRICE:
         prices[abs(raw) >= _NO_PRICE] = np.nan

@@ -46,6 +46,8 @@ def _trades(batch: Batch, columns: Mapping[str, str]) -> Chunk:
     batch.note("trades without a price", np.isnan(price) & (size > 0), warn=True)
     batch.note("trades without a size, counted as 0", ~np.isnan(price) & np.isnan(size))
     side = _aggressor(batch, columns["trade_side"]) if "trade_side" in columns else np.int8(0)
+    if "bid_px_00" not in columns:
+        batch.note("trades of size 0, read as no trade", (size == 0) & ~np.isnan(price), warn=True)
     traded = (size > 0) | (np.isnan(size) & ~np.isnan(price))
     return {
         "trade_px": np.where(traded, price, np.nan),
@@ -91,6 +93,11 @@ def read_mapped(
             "symbol": batch.symbols(columns.get("symbol"), symbol),
             "line": batch.lines,
         }
+        for name, unit in (("milliseconds", 10**6), ("nanoseconds", 1)):
+            if name in columns:
+                extra = batch.integers(columns[name])
+                batch.refuse((extra < 0) | (extra >= 10**9 // unit), columns[name], "not a part of a second")
+                chunk["time"] = chunk["time"] + extra * unit * (chunk["time"] % (1000 * unit) == 0)
         for level in range(levels):
             for side in ("bid", "ask"):
                 price, size = f"{side}_px_{level:02}", f"{side}_sz_{level:02}"

@@ -21,11 +21,18 @@ from ..schema import run_starts
 _SPELLINGS = {
     "time": ["DT", "TIME_M", "TIME", "DATETIME", "TIMESTAMP"],
     "date": ["DATE"],
+    "nanoseconds": ["TIME_M_NANO"],
     "symbol": ["SYMBOL", "SYM_ROOT"],
+}
+_QUOTES = {
     "bid_px_00": ["BID"],
     "ask_px_00": ["OFR", "ASK"],
     "bid_sz_00": ["BIDSIZ"],
     "ask_sz_00": ["OFRSIZ", "ASKSIZ"],
+}
+_BEST = {
+    ours: [f"BEST_{name}{ending}" for name in names for ending in ("", "ESHARES")]
+    for ours, names in _QUOTES.items()
 }
 _TRADES = {"trade_px": ["PRICE"], "trade_sz": ["SIZE"]}
 
@@ -36,15 +43,15 @@ def _share_class(root: str, suffix: str) -> str:
 
 def read_taq(table: Table) -> Iterator[Chunk]:
     "The best quote across exchanges after each row, or the trades."
-    is_quotes = table.has("BID")
-    spellings = _SPELLINGS if is_quotes else {n: _SPELLINGS[n] for n in ("time", "date", "symbol")} | _TRADES
+    kind = _BEST if table.has("BEST_BID") else _QUOTES if table.has("BID") else _TRADES
+    is_quotes, spellings = kind is _QUOTES, _SPELLINGS | kind
     columns = {
         ours: next(filter(table.has, names), names[0])
         for ours, names in spellings.items()
-        if ours not in ("date", "symbol") or any(map(table.has, names))
+        if ours in ("time", *kind) or any(map(table.has, names))
     }
     books, venues, days = Books(table, levels=1), dict[str, int](), dict[int, int]()
-    also = ["EX", *["SYM_SUFFIX"] * table.has("SYM_SUFFIX")]
+    also = ["EX"] * is_quotes + ["SYM_SUFFIX"] * table.has("SYM_SUFFIX")
     for batch, chunk in read_mapped(table, columns, "America/New_York", also=also):
         if table.has("SYM_SUFFIX"):
             chunk["symbol"] = batch.qualified(chunk["symbol"], "SYM_SUFFIX", _share_class)
@@ -76,6 +83,10 @@ def read_taq(table: Table) -> Iterator[Chunk]:
         yield from books.apply(changes, rows)
 
 
-TAQ = Format(
-    "taq", lambda table: table.has("EX", "BID", "BIDSIZ") or table.has("EX", "PRICE", "SIZE"), read_taq
-)
+_SIGNS = [
+    ("EX", "BID", "BIDSIZ"),
+    ("EX", "PRICE", "SIZE"),
+    ("TIME_M", "BEST_BID"),
+    ("TIME_M", "PRICE", "SIZE"),
+]
+TAQ = Format("taq", lambda table: any(table.has(*names) for names in _SIGNS), read_taq)

@@ -125,7 +125,7 @@ def _header(rows: Sequence[Sequence[str]], width: int) -> tuple[int | None, int]
     return header, next((n for n in range(header + 1, data) if _values(rows[n])), data)
 
 
-def _decimal(rows: Sequence[Sequence[str]], separator: str, source: Source) -> str:
+def _decimal(rows: Sequence[Sequence[str]], separator: str, source: Source) -> str | None:
     "The decimal mark. In `1,234` alone it cannot be told from a mark between thousands."
     cells = "\n".join(cell for row in rows for cell in row[:64])
     sure = (
@@ -136,13 +136,17 @@ def _decimal(rows: Sequence[Sequence[str]], separator: str, source: Source) -> s
     )
     if comma or point:
         return "," if comma > point else "."
+    if grouped := re.search(r"^\d{1,3}([.,])\d{3}(\1\d{3})+$", cells, re.MULTILINE):
+        return "." if grouped[1] == "," else ","
     doubtful = re.search(r"^-?\d+,\d{3}$", cells, re.MULTILINE)
     if doubtful and separator != ";":
         raise ValueError(
             f"{source}: the comma in {doubtful[0]!r} may mark decimals or thousands; "
             'pass decimal="," or decimal="."'
         )
-    return "," if doubtful else "."
+    if doubtful:
+        return ","
+    return None if separator == ";" and re.search(r"^-?\d+\.\d{3}$", cells, re.MULTILINE) else "."
 
 # %% ../../../nbs/data/readers/02_text.ipynb #c8
 class TextTable(Table):
@@ -173,7 +177,8 @@ class TextTable(Table):
         self.skipped = data - (header is not None)
         self.first_line = filled[data] + 1 if not self.empty else 1
         self.header = None if header is None else lines[filled[header]].strip()
-        self.decimal = reading.options.decimal or _decimal(rows[data:], self.separator, source)
+        mark = reading.options.decimal or _decimal(rows[data:], self.separator, source)
+        self.decimal, self.is_mark_assumed = mark or ".", mark is None
         names = [] if header is None else rows[header]
         if header is None:
             self.sample = [_cells_filled(row) for row in rows[data : data + 20]]
@@ -185,7 +190,8 @@ class TextTable(Table):
         for name, *cells in zip(
             self.names, *(row for row in rows[data:] if len(row) == self.width), strict=False
         ):
-            if any(cells) and all(cell in MISSING or _NUMBER.fullmatch(cell) for cell in cells):
+            given = [cell for cell in cells if cell not in MISSING]
+            if any(cells) and 2 * sum(not _NUMBER.fullmatch(cell) for cell in given) < max(len(given), 1):
                 self.number_columns.append(name)
 
     def _parse(self, block: Any, types: dict[int, Any], on_ragged: Any = None) -> Any:
@@ -264,6 +270,9 @@ class TextTable(Table):
             raise ValueError(f"{self.label} has {self.width} columns, where {most} are needed")
         self.reading.note("lines above the table skipped", self.skipped)
         self.reading.note("files read with a decimal comma", self.decimal == ",")
+        self.reading.note(
+            "files where 1.234 was taken as a decimal (decimal= says otherwise)", self.is_mark_assumed
+        )
         line = 1
         for block in line_blocks(self.source):
             if line < self.first_line:

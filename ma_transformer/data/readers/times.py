@@ -32,12 +32,14 @@ DAY = 86400 * 10**9
 _EARLIEST, _LATEST = 631152000, 4102444800  # 1990 and 2100, in seconds: no two units overlap in between
 _QUARTER_HOUR = 900 * 10**9
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_ZONES = {"est": -5, "edt": -4, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}  # each means one offset
 _STAMP = (
-    r"(?i)^(?:[a-z]{3,9}day,? |(?:mon|tue|wed|thu|fri|sat|sun),? )?"
+    r"(?i)^(?:[a-z]{3,9}day,? |(?:mon|tue|wed|thu|fri|sat|sun),? |0D|0 days )?"
     r"(?P<date>\d{8}|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
     r"|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})?"
     r"(?:[-TD_,: ]*(?P<hour>\d{1,2}):?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,: ]?(?P<fraction>\d+))?)?)?"
-    r" *(?P<half>[ap]m)? *(?P<zone>(?:z|utc|gmt)?(?: ?[-+]\d\d?(?::?\d\d)?)?)$"
+    r" *(?P<half>[ap]m)? *"
+    rf"(?P<zone>(?:z|utc|gmt|{'|'.join(_ZONES)})?(?: ?[-+]\d\d?(?::?\d\d)?)?)(?:\[\w+/[\w/]+\])?$"
 )
 
 
@@ -60,7 +62,11 @@ def _day(text: str, dayfirst: bool) -> int | None:
 
 def _offset(zone: str) -> int:
     match = re.search(r"([-+])(\d\d?):?(\d\d)?$", zone)
-    return int(match[1] + "1") * (int(match[2]) * 60 + int(match[3] or 0)) * 60 * 10**9 if match else 0
+    return (
+        int(match[1] + "1") * (int(match[2]) * 60 + int(match[3] or 0)) * 60 * 10**9
+        if match
+        else _ZONES.get(zone.lower(), 0) * 3600 * 10**9
+    )
 
 
 def _whole(digits: Any) -> NDArray[np.int64]:
@@ -97,6 +103,8 @@ class Clock:
         if pa.types.is_duration(column.type):
             return self.after_midnight(batch, np.asarray(column.cast(pa.int64())) * UNITS[column.type.unit])
         first = as_text(column[:1])[0].as_py()
+        if re.fullmatch(r"\d{1,3}(\D\d{3}){3,}", first):  # an epoch, with marks between its thousands
+            return self._counted(batch)
         is_stamp = re.fullmatch(r"(19|20)\d\d[01]\d[0-3]\d[0-2]\d[0-5]\d[0-5]\d(\d{3}|\.\d+)?", first)
         is_number = re.fullmatch(r"(?!\d{8} |$)-?[\d, ]*\.?\d*([eE][-+]?\d+)?", first)
         return self._counted(batch) if is_number and (self.unit or not is_stamp) else self._written(batch)
@@ -185,7 +193,10 @@ class Clock:
     def _written(self, batch: Batch) -> NDArray[np.int64]:
         text = pc.utf8_trim(as_text(batch[self.name]), '"')
         parts = pc.extract_regex(text, _STAMP)
-        batch.refuse(pc.or_(parts.is_null(), pc.equal(text, "")), self.name, "which is not a time")
+        lost = "; a spreadsheet has cut off its date and hour" * bool(
+            re.fullmatch(r"\d\d:\d\d[.,]\d", text[0].as_py())
+        )
+        batch.refuse(pc.or_(parts.is_null(), pc.equal(text, "")), self.name, "which is not a time" + lost)
         hour, minute, second = (_whole(parts.field(name)) for name in ("hour", "minute", "second"))
         half = np.asarray(pc.index_in(pc.utf8_lower(parts.field("half")), pa.array(["", "am", "pm"])))
         wrong = (hour > np.where(half, 12, 23)) | (minute > 59) | (second > 60)
