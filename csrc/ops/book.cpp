@@ -80,25 +80,23 @@ bool BookBuilder::change(Book& book, const BookChanges& changes, int64_t i) {
       break;
     case BookAction::kAdd:
     case BookAction::kModify: {
-      const auto [entry, is_new] = book.orders.try_emplace(changes.order[i]);
-      Order& order = entry->second;
-      if (!is_new) adjust(book.sides[order.is_ask], order.rank, -order.size, -1);
+      auto& order = book.orders.slot(changes.order[i]);
+      if (order.rests) adjust(book.sides[order.is_ask], order.rank, -order.size, -1);
       if (rests) {
-        order = {rank, size, is_ask};
+        book.orders.fill(order, {changes.order[i], rank, size, is_ask, true});
         adjust(book.sides[is_ask], rank, size, 1);
-      } else {
-        book.orders.erase(entry);
+      } else if (order.rests) {
+        book.orders.erase(order);
       }
       break;
     }
     case BookAction::kCancel: {
-      const auto entry = book.orders.find(changes.order[i]);
-      if (entry == book.orders.end()) return false;
-      Order& order = entry->second;
+      auto& order = book.orders.slot(changes.order[i]);
+      if (!order.rests) return false;
       const bool leaves = size >= order.size;
       adjust(book.sides[order.is_ask], order.rank, -std::min(size, order.size), leaves ? -1 : 0);
       order.size -= size;
-      if (leaves) book.orders.erase(entry);
+      if (leaves) book.orders.erase(order);
       break;
     }
     case BookAction::kClear:

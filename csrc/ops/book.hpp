@@ -1,12 +1,14 @@
 // Rebuilds order books from a feed of changes, and writes out their best levels after each event.
 //
 // Each side is a deque of levels in price order, best first: changes cluster at the best prices and
-// snapshots grow the far end, and a deque is cheap at both. Orders are found through a hash map.
+// snapshots grow the far end, and a deque is cheap at both. Orders are found through a hash table.
 #pragma once
 
 #include <cstdint>
 #include <deque>
 #include <unordered_map>
+
+#include "ops/order_table.hpp"
 
 namespace ma_core {
 
@@ -50,15 +52,10 @@ class BookBuilder {
     double size;
     int64_t orders;  // so that a level leaves with its last order, whatever rounding left of `size`
   };
-  struct Order {
-    double rank;
-    double size;
-    bool is_ask;
-  };
   using Side = std::deque<Level>;
   struct Book {
     Side sides[2];  // bids, asks
-    std::unordered_map<int64_t, Order> orders;
+    OrderTable orders;
   };
 
   static Side::iterator find(Side& side, double rank);

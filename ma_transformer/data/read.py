@@ -13,21 +13,26 @@ import numpy as np
 import pandas as pd
 
 from .readers.base import Options, Reading
-from .readers.chunks import Assembler, in_order, join, table_columns
+from .readers.chunks import Assembler, Growing, in_order
 from .readers.feeds import Ticks, find_feeds, note_overlaps, nothing_read
+from .schema import run_starts
 
 # %% ../../nbs/data/10_read.ipynb #c4
 def _assemble(source: Ticks, reading: Reading) -> pd.DataFrame:
-    chunks = [chunk for feed in find_feeds(source, reading) for chunk in feed.chunks()]
-    if not chunks:
+    table = Growing()
+    for feed in find_feeds(source, reading):
+        expected = table.rows + feed.table.rows_at_a_guess * 3 // 2
+        for chunk in feed.chunks():
+            del chunk["line"]
+            table.add(chunk, expected)
+    if not table.rows:
         raise nothing_read(reading)
     note_overlaps(reading)
-    rows = join(chunks, table_columns(name for chunk in chunks for name in chunk))
-    names = list(reading.symbols)
-    used = sorted(np.flatnonzero(np.bincount(rows["symbol"])), key=names.__getitem__)
+    rows, names = table.joined(), list(reading.symbols)
+    used = sorted(np.unique(rows["symbol"][run_starts(rows["symbol"])]), key=names.__getitem__)
     rank = np.zeros(len(names), np.int32)
     rank[used] = np.arange(len(used))
-    rows["symbol"] = rank[rows["symbol"]]
+    rows["symbol"] = rank[rows["symbol"]] if len(names) > 1 else rows["symbol"]
     return Assembler(reading, [names[code] for code in used])(in_order(rows))
 
 

@@ -13,6 +13,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from typing import Any
@@ -138,6 +139,7 @@ class Table(ABC):
     unit = "row"  # what a position in it is called
     decimal = "."
     empty = False
+    rows_at_a_guess = 0
     sample: Sequence[Sequence[str]] = ()  # the first rows, where there is no header to go by
 
     def __init__(self, label: str, names: Sequence[str], reading: Reading):
@@ -274,14 +276,14 @@ class Batch:
     def integers(self, name: str) -> NDArray[np.int64]:
         "A column of whole numbers, exact to 64 bits. Unsigned ones wrap around."
         column = self[name]
-        if not pa.types.is_integer(column.type) or column.null_count:
-            try:
-                column = as_text(column).cast(pa.uint64())
-            except pa.ArrowInvalid:
-                values = self.numbers(name, required=True)
-                self.refuse((values % 1 != 0) | (abs(values) > 2**53), name, "not an exact whole number")
-                return values.astype(np.int64)
-        return np.asarray(column.to_numpy(zero_copy_only=False)).astype(np.int64, copy=False)
+        if pa.types.is_integer(column.type) and not column.null_count:
+            return np.asarray(column).astype(np.int64, copy=False)
+        if not pa.types.is_floating(column.type):
+            with suppress(pa.ArrowInvalid):
+                return np.asarray(as_text(column).cast(pa.uint64())).astype(np.int64)
+        values = self.numbers(name, required=True)
+        self.refuse((values != np.floor(values)) | (abs(values) > 2**53), name, "not an exact whole number")
+        return values.astype(np.int64)
 
     def words(self, name: str) -> tuple[NDArray[np.int32], list[str]]:
         "A column of few distinct values, as codes and the trimmed text of each."

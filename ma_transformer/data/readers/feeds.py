@@ -32,7 +32,7 @@ from .sources import Paths, Source, find_sources
 from .taq import TAQ
 from .tardis import TARDIS
 from .text import TextTable
-from ..schema import book_levels, run_starts
+from ..schema import run_starts
 
 # %% ../../../nbs/data/readers/20_feeds.ipynb #c4
 _IN_ORDER = (DATABENTO, TARDIS, BINANCE, HISTDATA, TRUEFX, DUKASCOPY, METATRADER, TAQ, LEAN, LOBSTER, TABLE)
@@ -89,7 +89,7 @@ class Feed:
         reading, latest, spans = self.table.reading, dict[int, int](), dict[tuple[int, bool], list[int]]()
         reading.origins[self.number], newest_first = f"{self.table.label}, {self.table.unit}", None
         for chunk in self.format.read(self.table):
-            quoted, rows = book_levels(chunk) > 0, len(chunk["time"])
+            quoted, rows = "bid_px_00" in chunk, len(chunk["time"])
             order = np.argsort(chunk["symbol"], kind="stable") if np.ptp(chunk["symbol"]) else slice(None)
             symbol, time, line = (chunk[name][order] for name in ("symbol", "time", "line"))
             first, before = np.flatnonzero(run_starts(symbol)), np.roll(time, 1)

@@ -207,7 +207,7 @@ def read_table(table: Table) -> Iterator[Chunk]:
     for name in free:
         table.reading.note(f"files whose column {name[:40]!r} was left out", name not in own)
     if "bid_px_00" in columns and "bid_sz_00" not in columns:
-        for name in [name for name in own if re.search("bid|ask", key(name))][:1]:
+        for name in [name for name in own if re.search("bid|ask", key(name)) and not book_column(name)][:1]:
             table.reading.note(
                 f"files read without sizes (if {name[:40]!r} is one, pass columns=)", warn=True
             )

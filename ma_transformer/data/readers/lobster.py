@@ -90,7 +90,8 @@ def _events(table: Table) -> Iterator[Chunk]:
         )
         batch.refuse((kind < 1) | (kind > 7), kind_column, "but LOBSTER's types are 1 to 7")
         traded, signal = (kind >= 4) & (kind <= 6), kind == 7
-        batch.refuse(traded & (kind != 6) & (abs(direction) != 1), "direction", "which is not 1 or -1")
+        crossed = traded & (kind != 6)
+        batch.refuse(crossed & (abs(direction) != 1), "direction", "which is not 1 or -1")
         phases = np.full(len(batch), phase)
         if halted or last or signal.any():
             latest = np.maximum.accumulate(np.arange(1, len(batch) + 1) * signal)
@@ -109,7 +110,7 @@ def _events(table: Table) -> Iterator[Chunk]:
             "phase": phases,
             "trade_px": np.where(traded, price / _SCALE, np.nan),
             "trade_sz": batch.sizes("size", required=True) * traded,
-            "trade_side": np.where(traded & (kind != 6), -direction, 0).astype(np.int8),
+            "trade_side": (-direction * crossed).astype(np.int8),
         }
 
 

@@ -11,7 +11,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
 from .base import MISSING, NUMBER, Reading, Table
+from .plain import in_threads, parse_plain
 from .sources import Source
 
 # %% ../../../nbs/data/readers/02_text.ipynb #c4
@@ -88,11 +89,11 @@ _MARKET_WORD = re.compile(
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    try:
-        cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
-    except (csv.Error, ValueError):
-        cells = line.split(separator)
-    return [cell.strip() for cell in cells]
+    cells = line.split(separator)
+    if '"' in line or separator == " ":
+        with suppress(csv.Error, ValueError):
+            cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
+    return list(map(str.strip, cells))
 
 
 def _values(cells: Sequence[str]) -> int:
@@ -127,7 +128,9 @@ def _header(rows: Sequence[Sequence[str]], width: int) -> tuple[int | None, int]
 
 def _decimal(rows: Sequence[Sequence[str]], separator: str, source: Source) -> str | None:
     "The decimal mark. In `1,234` alone it cannot be told from a mark between thousands."
-    cells = "\n".join(cell for row in rows for cell in row[:64])
+    cells = "\n".join("\n".join(row[:64]) for row in rows)
+    if separator == "," and "," not in cells:
+        return "."
     sure = (
         r"^-?(?:[\d{1} \xa0']*{0}(?:\d{{1,2}}|\d{{4,}}|\d+[eE][-+]?\d+)|(?:0|\d{{4,}}|\d+{1}\d{{3}}){0}\d+)$"
     )
@@ -174,6 +177,8 @@ class TextTable(Table):
                 f"{source} does not hold a table of ticks: it starts with {lines[filled[0]][:60]!r}"
             )
         self.empty = data == len(rows)
+        if not source.member:
+            self.rows_at_a_guess = source.path.stat().st_size * head.count(b"\n") // max(len(head), 1)
         self.skipped = data - (header is not None)
         self.first_line = filled[data] + 1 if not self.empty else 1
         self.header = None if header is None else lines[filled[header]].strip()
@@ -190,13 +195,13 @@ class TextTable(Table):
         for name, *cells in zip(
             self.names, *(row for row in rows[data:] if len(row) == self.width), strict=False
         ):
-            given = [cell for cell in cells if cell not in MISSING]
+            given = [cell for cell in cells if cell not in MISSING][:20]
             if any(cells) and 2 * sum(not _NUMBER.fullmatch(cell) for cell in given) < max(len(given), 1):
                 self.number_columns.append(name)
 
-    def _parse(self, block: Any, types: dict[int, Any], on_ragged: Any = None) -> Any:
+    def _parse(self, block: Any, types: dict[int, Any], on_ragged: Any = None) -> list[Any]:
         names = [str(position) for position in range(self.width)]
-        return arrow_csv.read_csv(
+        parsed = arrow_csv.read_csv(
             pa.BufferReader(block),
             arrow_csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
             arrow_csv.ParseOptions(delimiter=self.separator, invalid_row_handler=on_ragged),
@@ -207,30 +212,37 @@ class TextTable(Table):
                 decimal_point=self.decimal,
             ),
         )
+        return [
+            column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+            for column in parsed.columns
+        ]
 
-    def _parse_quickly(self, block: bytes, count: int, is_number: dict[int, bool]) -> Any:
-        "The block as an Arrow table, or None unless every line is an ordinary row."
+    def _parse_quickly(self, block: bytes, count: int, is_number: dict[int, bool]) -> list[Any] | None:
+        "The wanted columns of a block, or None unless every line is an ordinary row."
         if self.separator == " " or (b'"' in block and b' "' in block):
             return None
+        columns = (
+            parse_plain(block, count, self.separator, self.width, is_number) if self.decimal == "." else None
+        )
         try:
-            parsed = self._parse(
+            columns = columns or self._parse(
                 block, {n: pa.float64() if yes else pa.string() for n, yes in is_number.items()}
             )
         except pa.ArrowInvalid:
             return None
-        first = parsed.column(0)
-        if len(parsed) != count or first.null_count:
+        first = columns[0]
+        if len(first) != count or first.null_count:
             return None
         if pa.types.is_string(first.type) and pc.any(pc.is_in(first, pa.array(self._not_values()))).as_py():
             return None
-        return parsed
+        return columns
 
     def _not_values(self) -> list[str]:
         return ["", " ", *_cells(self.header or "-", self.separator)]
 
     def _parse_patiently(
         self, block: bytes, start: int, positions: Sequence[int]
-    ) -> tuple[Any, NDArray[np.int64]]:
+    ) -> tuple[list[Any], NDArray[np.int64]]:
         text = pc.utf8_trim(pc.split_pattern(pa.array([_decode(block)[:-1]]), "\n").flatten(), " \ufeff")
         blank = np.asarray(pc.equal(pc.utf8_trim(text, ' \t,;|"'), ""))
         repeated = np.asarray(pc.equal(pc.utf8_trim_whitespace(text), self.header or "")) & ~blank
@@ -240,7 +252,7 @@ class TextTable(Table):
         keep = ~(blank | repeated | comment)
         lines, text = start + np.flatnonzero(keep), text.filter(keep)
         if not len(lines):
-            return pa.table({str(position): pa.array([], pa.string()) for position in positions}), lines
+            return [pa.array([], pa.string())] * len(positions), lines
         if self.separator == " " or b' "' in block:
             text = pc.replace_substring_regex(text, re.escape(self.separator) + " +", self.separator)
         ragged = []
@@ -252,7 +264,7 @@ class TextTable(Table):
         joined = pc.binary_join(pa.ListArray.from_arrays([0, len(text)], text), "\n")[0].as_py() + "\n"
         try:
             parsed = self._parse(joined.encode(), dict.fromkeys(positions, pa.string()), on_ragged)
-            if len(parsed) == len(lines):
+            if len(parsed[0]) == len(lines):
                 return parsed, lines
         except pa.ArrowInvalid:
             pass
@@ -273,18 +285,28 @@ class TextTable(Table):
         self.reading.note(
             "files where 1.234 was taken as a decimal (decimal= says otherwise)", self.is_mark_assumed
         )
+
+        def attempt(block: bytes) -> tuple[bytes, int, list[Any] | None]:
+            count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+            return block, count, self._parse_quickly(block, count, is_number)
+
+        line = self.first_line
+        for block, count, columns in in_threads(attempt, self._blocks()):
+            lines = np.arange(line, line + count)
+            if columns is None:
+                columns, lines = self._parse_patiently(block, line, list(is_number))
+            yield dict(zip(is_number, columns, strict=True)), lines
+            line += count
+
+    def _blocks(self) -> Iterator[bytes]:
+        "From the first row of data."
         line = 1
         for block in line_blocks(self.source):
             if line < self.first_line:
                 *above, block = block.split(b"\n", self.first_line - line)
                 line += len(above)
-            if count := int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))):
-                parsed, lines = self._parse_quickly(block, count, is_number), np.arange(line, line + count)
-                if parsed is None:
-                    parsed, lines = self._parse_patiently(block, line, list(is_number))
-                columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in parsed.columns]
-                yield dict(zip(is_number, columns, strict=True)), lines
-                line += count
+            if block:
+                yield block
 
 
 def _cells_filled(cells: Sequence[str]) -> Sequence[str]:

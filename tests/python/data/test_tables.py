@@ -166,7 +166,7 @@ def test_a_dict_of_frames_keeps_its_symbols():
 def test_lobster_needs_a_date_equal_lengths_and_whole_prices(tmp_path):
     for kind in ("message", "orderbook"):
         shutil.copy(next(FIXTURES.glob(f"*_{kind}_1.csv")), book := tmp_path / f"{kind}.csv")
-    with pytest.raises(ValueError, match="no date.*date="):
+    with pytest.raises(ValueError, match=r"no date.*date="):
         mt.read_ticks(book)
     assert mt.read_ticks(tmp_path, date="2024-07-01")["time"][2] == pd.Timestamp("2024-07-01 13:30:01Z")
     for text, message in (
@@ -177,6 +177,7 @@ def test_lobster_needs_a_date_equal_lengths_and_whole_prices(tmp_path):
         book.write_text(text)
         with pytest.raises(ValueError, match=message):
             mt.read_ticks(book, date="2024-07-01")
+    (tmp_path / "message.csv").write_text("34.200,5;1;11;300;500.100;1\n" * 3)
     assert mt.read_ticks(book, date="2024-07-01", decimal=",")["ask_px_00"][0] == 50.03
 
 
