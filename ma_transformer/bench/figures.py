@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Sheet', 'read_sheets', 'markdown_table', 'workload_table', 'ceilings_text', 'losses_table', 'train_table',
-           'profile_table', 'bridge_table', 'failures_table', 'every_measure', 'plot_roofline', 'plot_length',
-           'plot_sweeps']
+           'profile_table', 'read_table', 'bridge_table', 'failures_table', 'every_measure', 'plot_roofline',
+           'plot_length', 'plot_sweeps']
 
 # %% ../../nbs/bench/12_figures.ipynb #c2
 import os
@@ -148,6 +148,18 @@ def profile_table(sheet: Sheet) -> str:
     kinds = dict.fromkeys(kind for column in columns.values() for kind in column)
     lines = [[kind, *(column.get(kind, "–") for column in columns.values())] for kind in kinds]
     return markdown_table(["share of a step", *columns], lines) if lines else ""
+
+
+def read_table(sheet: Sheet) -> str:
+    "Rows a second into the tick table, beside the time that pandas takes to parse the same files."
+    params, lines = {row["case"]: row["params"] for row in sheet.rows}, []
+    for line in standings(sheet.rows).to_dict("records"):
+        rows, size = (params[line["case"]][name] for name in ("rows", "file_mb"))
+        ms, peer, ratio = _against(line)
+        lines.append(
+            [line["case"], f"{rows:,}", str(size or "–"), ms, number(rows / line["ms"] / 1e3), peer, ratio]
+        )
+    return markdown_table(["workload", ">rows", ">MB", ">ms", ">million rows/s", "peer, ms", ">ratio"], lines)
 
 
 def bridge_table(sheet: Sheet) -> str:

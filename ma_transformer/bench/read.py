@@ -144,7 +144,7 @@ def _ours(read: Callable[[], pd.DataFrame], expected: pd.DataFrame, phase: str) 
     def error() -> float:
         return float((read()[expected.columns].to_numpy()[-len(expected) :] != expected.to_numpy()).mean())
 
-    return Step(read, error)
+    return Step(read, error, wait=lambda _: None)  # so that the host's clock is used
 
 
 def _case(name: str, kind: str, rows: int, seed: int, folder: Path) -> Case:
@@ -158,7 +158,10 @@ def _case(name: str, kind: str, rows: int, seed: int, folder: Path) -> Case:
         expected = ticks[[*book_columns(levels), "trade_sz"]]
 
     def pandas(phase: str) -> Step:
-        return Step(lambda: [pd.read_csv(file, header=None if "lobster" in kind else 0) for file in files])
+        return Step(
+            lambda: [pd.read_csv(file, header=None if "lobster" in kind else 0) for file in files],
+            wait=lambda _: None,
+        )
 
     read: Any = partial(read_ticks, folder) if files else partial(_rebuild, changes)
     size = sum(file.stat().st_size for file in files)
@@ -170,7 +173,7 @@ def _case(name: str, kind: str, rows: int, seed: int, folder: Path) -> Case:
 
 def read_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     "The cases of the `read` suite. The sweep `rows` sets their length."
-    if device.type != "cpu":
+    if settings.device not in ("auto", "cpu"):
         raise ValueError("reading takes place on the CPU; pass --device cpu")
     kinds, lengths = (
         choose("workload", settings.workloads, _WORKLOADS),

@@ -19,13 +19,19 @@ from .attention import attention_cases
 from .bridge import bridge_cases
 from .harness import Settings, Suite, run_case
 from .machine import describe, measure_ceilings, pick_device
+from .read import read_cases
 from .results import Results, rotate
 from .tables import case_text, number
 from .timing import Clock
 from .train import train_cases
 
 # %% ../../nbs/bench/11_suites.ipynb #c4
-SUITES: dict[str, Suite] = {"attention": attention_cases, "bridge": bridge_cases, "train": train_cases}
+SUITES: dict[str, Suite] = {
+    "attention": attention_cases,
+    "bridge": bridge_cases,
+    "train": train_cases,
+    "read": read_cases,
+}
 
 # %% ../../nbs/bench/11_suites.ipynb #c6
 def suite_folder(suite: str, out_dir: str | os.PathLike[str] | None = None) -> Path:
