@@ -124,7 +124,8 @@ struct Sight {
         range = intersect(range, {block - term.size, block + 2 * term.size});
       }
       if (term.kind == Kind::FirstOthers) range.end = lesser(range.end, row.origin + term.size);
-      if (term.kind == Kind::FirstOwners && row.at - row.origin >= term.size) range.begin = range.end;
+      if (term.kind == Kind::FirstOwners && row.at - row.origin >= term.size)
+        range.begin = greater(range.begin, range.end);
     }
     return lattice.indices(range);
   }
@@ -232,6 +233,20 @@ MA_INLINE int time_edge(const int64_t* times, int64_t stride, Range segment, int
     }
   }
   return range.begin;
+}
+
+// A time as three parts that a float holds exactly. Differences of parts are exact too, so an age keeps its
+// precision however large the two times are.
+template <class V>
+struct SplitTime {
+  V high, middle, low;
+};
+
+template <class T>
+MA_INLINE SplitTime<T> split_time(int64_t t) {
+  constexpr int kMask = (1 << 22) - 1;
+  return {static_cast<int>(t >> 44) * T(0x1p44), static_cast<int>(t >> 22 & kMask) * T(0x1p22),
+          static_cast<T>(static_cast<int>(t & kMask))};
 }
 
 }  // namespace ma_core

@@ -28,20 +28,6 @@ class Arena {
   T* next_;
 };
 
-// A time as three parts that a float holds exactly. Differences of parts are exact too, so an age keeps its
-// precision however large the two times are.
-template <class V>
-struct SplitTime {
-  V high, middle, low;
-};
-
-template <class T>
-MA_INLINE SplitTime<T> split_time(int64_t t) {
-  constexpr int kMask = (1 << 22) - 1;
-  return {static_cast<int>(t >> 44) * T(0x1p44), static_cast<int>(t >> 22 & kMask) * T(0x1p22),
-          static_cast<T>(static_cast<int>(t & kMask))};
-}
-
 template <class T>
 class Scores {
  public:

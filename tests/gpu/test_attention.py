@@ -86,6 +86,39 @@ def test_the_torch_back_end(case):
     check_parity(TORCH, case, torch.float32)
 
 
+@pytest.mark.parametrize("dim", [32, 64, 128])
+@pytest.mark.parametrize("pattern", [mt.Window(100), mt.Window(400), mt.Financial(40, 90, 4, 3)], ids=repr)
+def test_rows_of_extreme_scores_among_ordinary_ones(pattern, dim):
+    q, k, v, grad = CUDA.randn(4, 1, 700, 2, dim, dtype=torch.bfloat16)
+    k[..., 0] = 1  # so that q[..., 0] shifts a whole row of scores, which leaves its weights as they were
+    q[..., 0] = 0
+    expected = with_gradients(CUDA, q, k, v, pattern, grad=grad)
+    shifts = CUDA.tensor([-300, -50, -40, 40, 60, 70, 100, 300]).repeat(3) * dim**0.5
+    q[0, 5::29, 0, 0] = shifts
+    actual = with_gradients(CUDA, q, k, v, pattern, grad=grad)
+    ordinary = q[..., 0] == 0
+    assert torch.equal(actual["out"][ordinary], expected["out"][ordinary])
+    assert_same({name: actual[name] for name in ("out", "dq", "dv")}, expected, exact=False)
+
+
+@pytest.mark.heavy
+def test_a_sequence_beyond_the_grid_limit():
+    """Each of two long segments starts as it would alone."""
+    half = 65536 * 64 + 5
+    tensors = torch.randn(4, 2, half, 1, 8, dtype=torch.bfloat16, device="cuda")
+    options = {"slopes": CUDA.tensor([0.1])}
+    expected = with_gradients(
+        CUDA, *tensors[:3, :, :1000], mt.Window(9), grad=tensors[3, :, :1000], **options
+    )
+    tensors[3, :, 1000:] = 0
+    q, k, v, grad = tensors.view(4, 1, -1, 1, 8)
+    segments = torch.arange(2 * half, device="cuda") // half
+    actual = with_gradients(CUDA, q, k, v, mt.Window(9), grad=grad, segments=segments, **options)
+    dslopes = actual.pop("dslopes")
+    assert_same({name: x.view(2, half, 1, 8)[:, :1000] for name, x in actual.items()}, expected, exact=False)
+    torch.testing.assert_close(dslopes, expected["dslopes"], rtol=0.02, atol=2)
+
+
 def test_auto_takes_the_kernels_and_warns_when_it_cannot():
     x = CUDA.randn(1, 9, 2, 16)
     mt.attention(x, x, x)

@@ -1,0 +1,151 @@
+// Turns an attention call into kernel launches: one for each pass of its plan, and two going backward.
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include "cuda/attention.hpp"
+#include "cuda/attention_inputs.cuh"
+
+namespace ma_core::cuda {
+
+template <>
+int launch_attention<float>(Kernel, const Demands&, Arguments&, const Queue&);
+
+namespace {
+
+constexpr int kSumThreads = 256;
+
+// One thread block for each head adds that head's shares of the bias gradients, in a fixed order.
+__global__ void sum_bias_shares(const float2* shares, int64_t count, int run, float* slopes, float* decay,
+                                bool add) {
+  __shared__ double sums[2][kSumThreads];
+  const int head = blockIdx.x, thread = threadIdx.x;
+  double own[2] = {0, 0};
+  for (int64_t n = thread; n < count; n += kSumThreads) {
+    const float2 share = shares[(n / run * gridDim.x + head) * run + n % run];
+    own[0] += share.x, own[1] += share.y;
+  }
+  sums[0][thread] = own[0], sums[1][thread] = own[1];
+  for (int half = kSumThreads / 2; half > 0; half /= 2) {
+    __syncthreads();
+    if (thread < half) sums[0][thread] += sums[0][thread + half], sums[1][thread] += sums[1][thread + half];
+  }
+  if (thread == 0 && slopes) slopes[head] = sums[0][0] + (add ? slopes[head] : 0);
+  if (thread == 0 && decay) decay[head] = sums[1][0] * 1e-9 + (add ? decay[head] : 0);
+}
+
+// A result over the passes that build it.
+class Stages {
+ public:
+  Stages(const char* name, const View& view, size_t passes, const Queue& queue)
+      : view_(view), passes_(passes) {
+    MA_REQUIRE(reinterpret_cast<uintptr_t>(view.data) % 16 == 0, name, " must be aligned to 16 bytes");
+    MA_REQUIRE(view.shape[2] * view.shape[3] <= INT32_MAX / 4, name,
+               " has too many heads for the CUDA kernels");
+    if (passes > 1)
+      between_ =
+          view.dtype == DType::Float32 ? static_cast<float*>(view.data) : queue.take<float>(view.size());
+  }
+
+  Result in_pass(size_t n) const {
+    return {view_.data, static_cast<int>(view_.shape[3]), n > 0 ? between_ : nullptr,
+            n + 1 < passes_ ? between_ : nullptr};
+  }
+
+ private:
+  const View& view_;
+  size_t passes_;
+  float* between_ = nullptr;
+};
+
+Arguments arguments_of(const AttentionProblem& p, const AttentionOutputs& outputs, const Queue& queue) {
+  Arguments a{};
+  a.q = operand_of(p.q, queue), a.k = operand_of(p.k, queue), a.v = operand_of(p.v, queue);
+  a.lse = static_cast<float*>(outputs.lse.data);
+  a.slopes = static_cast<const float*>(p.slopes.data), a.decay = static_cast<const float*>(p.decay.data);
+  a.scale = p.scale;
+  a.batch = p.batch, a.heads = p.heads, a.queries = p.queries;
+  a.group = Divisor::of(p.heads / p.kv_heads);
+  return a;
+}
+
+int run_pass(Kernel kernel, const AttentionProblem& p, const Lowered& lowered, size_t pass, Arguments& a,
+             const Queue& queue) {
+  a.plan = lowered.plan, a.pass = lowered.passes[pass];
+  a.lift = ceil_div(3 * kMaxSequence, a.pass.stride);
+  const bool alone = a.plan.term_count == 1 && a.plan.terms[0].copies == 1 && !a.slopes && !a.decay;
+  Demands demands{greater(p.dim, p.value_dim), alone ? Scope::OneBand : Scope::Bands, 0};
+  if (lowered.passes.size() > 1 || p.dim % 8 != 0 || p.value_dim % 8 != 0) demands.scope = Scope::Everything;
+  for (int t = a.pass.first_term; t < a.pass.end_term; ++t) {
+    const Term& term = a.plan.terms[t];
+    if (term.kind > Kind::Until || term.overlaps) demands.scope = Scope::Everything;
+    const int reach = lesser(term.high - term.low + 1, a.plan.others.end - a.plan.others.begin) / term.stride;
+    if (term.kind == Kind::Band) demands.reach = greater(demands.reach, reach);
+  }
+  if (p.q.dtype == DType::BFloat16) return launch_attention<__nv_bfloat16>(kernel, demands, a, queue);
+  if (p.q.dtype == DType::Float16) return launch_attention<__half>(kernel, demands, a, queue);
+  return launch_attention<float>(kernel, demands, a, queue);
+}
+
+void refuse_float64(const AttentionProblem& p) {
+  MA_REQUIRE(p.q.dtype != DType::Float64,
+             "q is float64; the CUDA kernels serve float32, bfloat16 and float16");
+}
+
+}  // namespace
+
+const char* architectures() { return MA_CUDA_ARCHS; }
+
+void attention_forward(const AttentionProblem& p, const AttentionOutputs& outputs,
+                       const Execution& execution) {
+  refuse_float64(p);
+  const Lowered lowered = p.pattern->lower(p.queries, p.keys, false);
+  const Queue queue(p.q.device_index, execution);
+  const size_t passes = lowered.passes.size();
+  const Stages out("out", outputs.out, passes, queue);
+  Arguments a = arguments_of(p, outputs, queue);
+  a.tables = build_tables(p, lowered, nullptr, queue).forward;
+  if (passes > 1 && !a.lse) a.lse = queue.take<float>(size_t{1} * p.batch * p.heads * p.queries);
+  for (size_t n = 0; n < passes; ++n) {
+    a.result = out.in_pass(n);
+    run_pass(Kernel::Forward, p, lowered, n, a, queue);
+  }
+}
+
+void attention_backward(const AttentionProblem& p, const AttentionOutputs& outputs, const View& grad_out,
+                        const AttentionGradients& gradients, const Execution& execution) {
+  refuse_float64(p);
+  const Lowered lowered = p.pattern->lower(p.queries, p.keys, false);
+  const Lowered transposed = p.pattern->lower(p.queries, p.keys, true);
+  const Queue queue(p.q.device_index, execution);
+  const size_t passes = lowered.passes.size();
+  const Stages grad_q("q's gradient", gradients.q, passes, queue);
+  const Stages grad_k("k's gradient", gradients.k, passes, queue),
+      grad_v("v's gradient", gradients.v, passes, queue);
+  const BothTables tables = build_tables(p, lowered, &transposed, queue);
+  Arguments a = arguments_of(p, outputs, queue);
+  a.out = operand_of(outputs.out, queue), a.grad_out = operand_of(grad_out, queue);
+  a.statistics = queue.take<float2>(size_t{1} * p.batch * p.heads * p.queries);
+
+  a.tables = tables.forward;
+  const bool biased = gradients.slopes.given() || gradients.decay.given();
+  for (size_t n = 0; n < passes; ++n) {
+    const int stride = lowered.passes[n].stride;
+    const int64_t classes = int64_t{p.batch} * stride;
+    if (biased)
+      a.bias_shares =
+          queue.take<float2>(classes * p.heads * ((ceil_div(p.queries, stride) + kMostOwners) / 16));
+    a.result = grad_q.in_pass(n);
+    const int run = run_pass(Kernel::QueryGradient, p, lowered, n, a, queue);
+    if (!biased) continue;
+    queue.launch(sum_bias_shares, p.heads, kSumThreads, 0, a.bias_shares, classes * a.blocks * run, run,
+                 static_cast<float*>(gradients.slopes.data), static_cast<float*>(gradients.decay.data),
+                 n > 0);
+  }
+  a.tables = tables.transposed;
+  for (size_t n = 0; n < passes; ++n) {
+    a.result = grad_k.in_pass(n), a.second_result = grad_v.in_pass(n);
+    run_pass(Kernel::KeyGradient, p, transposed, n, a, queue);
+  }
+}
+
+}  // namespace ma_core::cuda

@@ -1,0 +1,92 @@
+// What the CUDA attention kernels are handed by their scheduler.
+#pragma once
+
+#include "core/plan.hpp"
+#include "cuda/runtime.cuh"
+
+namespace ma_core::cuda {
+
+// A [batch, seq, heads, dim] input whose rows are whole, aligned chunks of 16 bytes. Addresses have 64 bits,
+// but strides only 32, so that each costs one instruction.
+struct Operand {
+  const char* data;
+  uint32_t batch_chunks, head_chunks, row_bytes;  // the strides
+  int chunks;
+
+  MA_DEVICE const char* at(uint32_t batch, uint32_t head, uint32_t row, uint32_t chunk) const {
+    const char* first = data + 16 * (uint64_t{batch} * batch_chunks + uint64_t{head} * head_chunks);
+    return advance(advance(first, chunk, 16), row, row_bytes);
+  }
+};
+
+// A dense [batch, seq, heads, columns] result. Between passes it is kept in float32.
+struct Result {
+  void* data;
+  int columns;
+  const float* earlier;  // null in the first pass
+  float* later;          // null in the last pass
+};
+
+// What the kernels know of each key beyond its vectors. Any pointer may be null.
+struct KeyTables {
+  const Range* segment;
+  const int* edge;
+  const float4* clock;  // its SplitTime
+  uint32_t batch_stride;
+  const int* layouts;
+};
+
+// A position, as the first index at or after it in each residue class of a stride.
+struct Boundary {
+  int quotient, remainder;
+
+  static Boundary at(int position, int stride) {
+    return {floor_div(position, stride), position - floor_div(position, stride) * stride};
+  }
+  MA_DEVICE int in(Lattice lattice) const { return quotient + (lattice.residue < remainder); }
+};
+
+enum class Kernel { Forward, QueryGradient, KeyGradient };
+
+struct Arguments {
+  Plan plan;
+  Pass pass;
+  KeyTables tables;
+  Operand q, k, v, out, grad_out;
+  Result result, second_result;  // out; q's gradient; or k's and v's
+  float* lse;
+  float2* statistics;  // of each query: its lse, and the sum of out * grad_out
+  const float *slopes, *decay;
+  float2* bias_shares;  // of the slope's and the decay's gradient, one for each 16 rows of the grid
+  float scale;
+  uint32_t batch, heads, queries;
+  int lift;       // this many strides make any position positive
+  Divisor group;  // query heads for each key head
+  Divisor residues;
+  Boundary owners_begin, owners_end;
+  uint32_t owner_heads, blocks;       // the grid is heads, by blocks of each residue class, by the batch
+  uint32_t first_block, first_batch;  // where this launch starts in it
+};
+
+// No tiling owns more rows than this in one thread block.
+constexpr int kMostOwners = 256;
+
+// What a kernel can do. Leaving the rest out frees registers.
+enum class Scope {
+  OneBand,  // one band or time window, with dims that are multiples of 8
+  Bands,    // also slopes, decay, and several bands of one stride that do not overlap
+  Everything,
+};
+
+// What a pass needs from its kernel.
+struct Demands {
+  int dim;  // the larger of the two head dims
+  Scope scope;
+  int reach;  // the most others that one term shows a row, or 0 if that depends on the data
+};
+
+// Sets the grid in `arguments` and launches. Returns how many bias shares each block and head wrote.
+template <class T>
+int launch_attention(Kernel kernel, const Demands& demands, Arguments& arguments, const Queue& queue);
+
+}  // namespace ma_core::cuda

@@ -1,0 +1,179 @@
+// Small kernels that run before attention: a copy of inputs that cannot be read 16 bytes at a time, and the
+// tables of segments and times. One thread handles one element or one key, and writes are coalesced.
+#include <algorithm>
+
+#include "cuda/attention_inputs.cuh"
+
+namespace ma_core::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+template <class Bits>
+__global__ void pad_rows(const View from, Bits* to, int width, int64_t count) {
+  for (int64_t n = int64_t{blockIdx.x} * kThreads + threadIdx.x; n < count;
+       n += int64_t{gridDim.x} * kThreads) {
+    const int column = n % width;
+    int64_t rest = n / width, at = column * from.stride[3];
+    for (int axis = 2; axis >= 0; rest /= from.shape[axis--])
+      at += rest % from.shape[axis] * from.stride[axis];
+    to[n] = column < from.shape[3] ? static_cast<const Bits*>(from.data)[at] : 0;
+  }
+}
+
+// Strides are in bytes here: of the batch, the sequence and the heads.
+bool fit_operand(const int64_t (&strides)[3]) {
+  const auto fits = [](int64_t stride, int unit) {
+    return stride >= 0 && stride % 16 == 0 && stride / unit <= UINT32_MAX;
+  };
+  return fits(strides[0], 16) && fits(strides[1], 1) && fits(strides[2], 16);
+}
+
+Operand make_operand(const void* data, const int64_t (&strides)[3], int chunks) {
+  return {static_cast<const char*>(data), static_cast<uint32_t>(strides[0] / 16),
+          static_cast<uint32_t>(strides[2] / 16), static_cast<uint32_t>(strides[1]), chunks};
+}
+
+// A table travels in kernel arguments: a copy from host memory would block, and break a captured graph.
+struct Parcel {
+  static constexpr int kSize = 960;
+  int values[kSize];
+};
+
+__global__ void deliver(const __grid_constant__ Parcel parcel, int* to, int count) {
+  if (threadIdx.x < count) to[threadIdx.x] = parcel.values[threadIdx.x];
+}
+
+const int* upload(const std::vector<int>& table, const Queue& queue) {
+  int* to = queue.take<int>(table.size());
+  for (size_t first = 0; first < table.size(); first += Parcel::kSize) {
+    const int count = std::min<size_t>(Parcel::kSize, table.size() - first);
+    Parcel parcel{};
+    std::copy_n(&table[first], count, parcel.values);
+    queue.launch(deliver, 1, Parcel::kSize, 0, parcel, to + first, count);
+  }
+  return to;
+}
+
+struct TableJob {
+  PerKey ids, times;
+  int keys, stretches;  // a stretch is the keys of one thread block
+  int64_t span;
+  Range* starts;  // for each stretch, the first and the last key in it that start a segment
+  Range* segment;
+  int *since, *until;
+  float4* clock;
+};
+
+__device__ bool starts_segment(const TableJob& job, int batch, int key) {
+  const int64_t* id = job.ids.of(batch) + key * job.ids.stride;
+  return key > 0 && key < job.keys && id[0] != id[-job.ids.stride];
+}
+
+// The least `begin` and the greatest `end` of the thread block.
+__device__ Range extremes(Range own) {
+  __shared__ Range warps[kThreads / 32];
+  own = {__reduce_min_sync(kWholeWarp, own.begin), __reduce_max_sync(kWholeWarp, own.end)};
+  if (threadIdx.x % 32 == 0) warps[threadIdx.x / 32] = own;
+  __syncthreads();
+  for (const Range& warp : warps) own = {lesser(own.begin, warp.begin), greater(own.end, warp.end)};
+  return own;
+}
+
+__global__ void find_starts(const TableJob job) {
+  const int key = blockIdx.x % job.stretches * kThreads + threadIdx.x;
+  const bool starts = starts_segment(job, blockIdx.x / job.stretches, key);
+  const Range found = extremes(starts ? Range{key, key} : Range{job.keys, 0});
+  if (threadIdx.x == 0) job.starts[blockIdx.x] = found;
+}
+
+__device__ Range segment_of(const TableJob& job, int batch, int stretch, int key) {
+  __shared__ unsigned flags[kThreads / 32];
+  const unsigned own_flags = __ballot_sync(kWholeWarp, starts_segment(job, batch, key));
+  if (threadIdx.x % 32 == 0) flags[threadIdx.x / 32] = own_flags;
+  Range nearest{job.keys, 0};  // the first start in later stretches, and the last in earlier ones
+  for (int other = threadIdx.x; other < job.stretches; other += kThreads) {
+    const Range starts = job.starts[int64_t{batch} * job.stretches + other];
+    if (other > stretch) nearest.begin = lesser(nearest.begin, starts.begin);
+    if (other < stretch) nearest.end = greater(nearest.end, starts.end);
+  }
+  nearest = extremes(nearest);
+  Range segment{nearest.end, nearest.begin};
+  for (int word = 0; word < kThreads / 32; ++word) {
+    const int first = stretch * kThreads + 32 * word;
+    const unsigned up_to_key = range_bits({first, key + 1}, first);
+    if (flags[word] & up_to_key) segment.begin = first + 31 - __clz(flags[word] & up_to_key);
+    if (flags[word] & ~up_to_key)
+      segment.end = lesser(segment.end, first + __ffs(flags[word] & ~up_to_key) - 1);
+  }
+  return segment;
+}
+
+__global__ void fill_tables(const TableJob job) {
+  const int batch = blockIdx.x / job.stretches, stretch = blockIdx.x % job.stretches;
+  const int key = stretch * kThreads + threadIdx.x;
+  const Range segment = job.segment ? segment_of(job, batch, stretch, key) : Range{0, job.keys};
+  if (key >= job.keys) return;
+  const int64_t at = int64_t{batch} * job.keys + key;
+  const int64_t* times = job.times.of(batch);
+  if (job.segment) job.segment[at] = segment;
+  if (job.since) job.since[at] = time_edge(times, job.times.stride, segment, key, job.span, false);
+  if (job.until) job.until[at] = time_edge(times, job.times.stride, segment, key, job.span, true);
+  if (job.clock) {
+    const SplitTime<float> t = split_time<float>(times[key * job.times.stride]);
+    job.clock[at] = {t.high, t.middle, t.low, 0};
+  }
+}
+
+}  // namespace
+
+Operand operand_of(const View& view, const Queue& queue) {
+  const int size = size_of(view.dtype), per_chunk = 16 / size, chunks = ceil_div(view.shape[3], per_chunk);
+  const bool direct = reinterpret_cast<uintptr_t>(view.data) % 16 == 0 && view.stride[3] == 1 &&
+                      view.shape[3] % per_chunk == 0;
+  int64_t strides[3];
+  for (int axis = 0; axis < 3; ++axis) strides[axis] = view.shape[axis] == 1 ? 0 : view.stride[axis] * size;
+  if (direct && fit_operand(strides)) return make_operand(view.data, strides, chunks);
+  View from = view;  // an axis that was broadcast is copied once
+  int64_t bytes = 16 * chunks;
+  for (int axis = 2; axis >= 0; bytes *= from.shape[axis--]) {
+    if (view.stride[axis] == 0) from.shape[axis] = std::min<int64_t>(view.shape[axis], 1);
+    strides[axis] = from.shape[axis] > 1 ? bytes : 0;
+  }
+  MA_REQUIRE(fit_operand(strides), "a batch item takes ", strides[0],
+             " bytes; the CUDA kernels' limit is 64 GiB");
+  char* copy = queue.take<char>(bytes);
+  const int64_t count = bytes / size, blocks = std::min<int64_t>((count + kThreads - 1) / kThreads, 1 << 16);
+  const int width = chunks * per_chunk;
+  if (size == 2)
+    queue.launch(pad_rows<uint16_t>, blocks, kThreads, 0, from, reinterpret_cast<uint16_t*>(copy), width,
+                 count);
+  if (size == 4)
+    queue.launch(pad_rows<uint32_t>, blocks, kThreads, 0, from, reinterpret_cast<uint32_t*>(copy), width,
+                 count);
+  return make_operand(copy, strides, chunks);
+}
+
+BothTables build_tables(const AttentionProblem& p, const Lowered& forward, const Lowered* transposed,
+                        const Queue& queue) {
+  TableJob job{p.key_segments, p.key_times, p.keys, ceil_div(p.keys, kThreads), forward.span};
+  const bool timed = forward.span >= 0;
+  const int64_t items = p.key_segments.varies() || p.key_times.varies() ? p.batch : 1, count = items * p.keys;
+  const int64_t blocks = items * job.stretches;
+  MA_REQUIRE(blocks <= INT32_MAX, "batch is ", p.batch, ", too large for the CUDA kernels");
+  if (p.key_segments.data) {
+    job.segment = queue.take<Range>(count + blocks);
+    job.starts = job.segment + count;
+    queue.launch(find_starts, blocks, kThreads, 0, job);
+  }
+  if (timed) job.since = queue.take<int>(transposed ? 2 * count : count);
+  if (timed && transposed) job.until = job.since + count;
+  if (p.decay.given()) job.clock = queue.take<float4>(count);
+  if (job.segment || job.since || job.clock) queue.launch(fill_tables, blocks, kThreads, 0, job);
+  const uint32_t stride = items > 1 ? p.keys : 0;
+  return {
+      {job.segment, job.since, job.clock, stride, upload(forward.layouts, queue)},
+      {job.segment, job.until, job.clock, stride, transposed ? upload(transposed->layouts, queue) : nullptr}};
+}
+
+}  // namespace ma_core::cuda

@@ -1,0 +1,436 @@
+// What the three CUDA attention kernels share: the walk over the others that a thread block's rows see, and
+// the masks and biases of their scores.
+//
+// A thread block owns 16 rows for each warp. It copies others to shared memory a *panel* at a time, with
+// coalesced asynchronous 16-byte copies, and each warp takes the *blocks* of the panel that its own rows see.
+// Only blocks on the edge of a band are masked. Where a block starts depends only on earlier rows, so later
+// ticks cannot change the order of an earlier row's sums. There is one panel at a time: the other thread
+// blocks on a multiprocessor hide its load better than a second one would.
+#pragma once
+
+#include <cfloat>
+
+#include "cuda/products.cuh"
+
+namespace ma_core::cuda {
+
+template <class T_, class Products_, Scope kScope, int kDim_, int kWarps_, int kPanel_, int kBlock_,
+          int kResident_, int kRounds_ = 1>
+struct Tiling {
+  using T = T_;
+  using Products = Products_;
+  static constexpr int kDim = kDim_, kWarps = kWarps_, kPanel = kPanel_, kBlock = kBlock_;
+  static constexpr int kResident = kResident_;  // thread blocks that should fit on a multiprocessor
+  static constexpr bool kSimple = kScope != Scope::Everything, kOneBand = kScope == Scope::OneBand,
+                        kBiased = !kOneBand;
+  // Each warp takes 16 rows in each round. Rounds share their set-up and, where it holds enough, one panel.
+  static constexpr int kRounds = kRounds_, kRoundRows = 16 * kWarps;
+  static constexpr int kThreads = 32 * kWarps, kOwners = kRounds * kRoundRows;
+  static_assert(kRounds == 1 || (kOneBand && Products::kWarps == 1));
+  // Blocks start at multiples of this in a panel. Simple tilings end a row with a shorter block.
+  static constexpr int kGrain = kSimple && Products::kWarps == 1 ? 16 : kBlock;
+  using OwnerTile = Tile<T, kDim, kOwners>;
+  using OtherTile = Tile<T, kDim, kPanel>;
+  static_assert(kPanel % kGrain == 0 && kWarps % Products::kWarps == 0 && kOwners <= kMostOwners);
+  static_assert(kSimple || kBlock <= 64, "a mask has 64 bits");
+};
+
+// Byte offsets in shared memory.
+template <class C, Kernel kKernel>
+struct Storage {
+  static constexpr int kPanels = (kKernel == Kernel::Forward ? 1 : 2) * C::OwnerTile::kBytes;
+  static constexpr int kStatistics = kPanels + 2 * C::OtherTile::kBytes;
+  static constexpr int kClocks = kStatistics + (kKernel == Kernel::KeyGradient ? 8 * C::kPanel : 0);
+  static constexpr int kEnd = kClocks + 16 * C::kPanel;
+};
+
+MA_DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+MA_DEVICE float fast_log2(float x) {
+  asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+MA_DEVICE float fast_inverse(float x) {
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+constexpr float kLog2E = 1.44269504f;
+
+using RowFlags = unsigned;  // bit i is for a thread's row i
+constexpr RowFlags kBothRows = 3;
+
+// Out of line, since only unions and layouts need them.
+static __device__ __noinline__ uint64_t visible_bits(const Plan& plan, Tables tables, Lattice lattice,
+                                                     int term, int copy, int row, int start) {
+  return Sight{plan, tables, lattice}.visible_bits(term, copy, row, start);
+}
+
+template <class C, Kernel kKernel>
+class Walk {
+ public:
+  static constexpr bool kTransposed = kKernel == Kernel::KeyGradient;
+  using Memory = Storage<C, kKernel>;
+  using Products = typename C::Products;
+  using OtherTile = typename C::OtherTile;
+
+  template <int kCount_>
+  struct Block {
+    static constexpr int kCount = kCount_;
+    int first;              // its first other
+    int slot;               // where that is in the panel
+    OtherTile left, right;  // keys and values, or queries and the output's gradient
+  };
+
+  const int warp;
+  uint32_t batch, head;
+  int round = 0;
+
+  // `index` is the thread block's place in the grid: its head, its rows and its batch item.
+  MA_DEVICE Walk(const Arguments& a, uint3 index)
+      : warp(__shfl_sync(kWholeWarp, threadIdx.x / 32, 0)),
+        batch(a.first_batch + index.z),
+        head(index.x),
+        a_(a) {
+    __builtin_assume(threadIdx.x < C::kThreads);
+    uint32_t block = a.first_block + index.y;
+    lattice_ = {a.pass.stride, a.residues.peel(block)};
+    if (!kTransposed) block = a.blocks - 1 - block;  // in a causal pattern, the longest rows go first
+    rows_.begin = a.owners_begin.in(lattice_) + block * C::kOwners;
+    rows_.end = lesser(rows_.begin + C::kOwners, a.owners_end.in(lattice_));
+  }
+
+  MA_DEVICE bool idle() const { return rows_.empty(); }
+  // Of this thread's row i: whether it exists, and where it or else the last one is in its tensor.
+  MA_DEVICE bool has_row(int i) const { return row(i) < rows_.end; }
+  MA_DEVICE uint32_t row_number(int i) const {
+    return lattice_.position(clamp(row(i))) - a_.plan.owners.begin;
+  }
+  template <class T>
+  MA_DEVICE T& statistic(T* all, int i) const {
+    return *advance(all + first_statistic(head), row_number(i), sizeof(T));
+  }
+
+  // Starts copying the block's own rows of these operands, and the first panel.
+  template <class... Operands>
+  MA_DEVICE void start(const Operands&... owned) {
+    at_.term = first_term(), at_.copy = 0, at_.member = 0;
+    at_.reach = lane_reach();
+    fill<C::kThreads, C::kOwners>(owner_tile(0), rows_of(head, rows_, a_.plan.owners.begin), owned...);
+    seek(-kNowhere);
+    if (!at_.panel.empty()) fetch_panel();
+  }
+
+  // This warp's rows of one of those operands, once they have arrived.
+  MA_DEVICE auto owned(int which) const {
+    return
+        typename Products::template Owned<typename C::OwnerTile>(owner_tile(which), round * C::kWarps + warp);
+  }
+
+  // Moves on to the next rows, if there are any.
+  MA_DEVICE bool next_round() {
+    rows_.begin += C::kRoundRows;
+    if (++round == C::kRounds || rows_.empty()) return false;
+    at_.reach = lane_reach();
+    const int first = __shfl_sync(kWholeWarp, at_.reach.begin, kBlockFirst);
+    if (first < at_.panel.begin || first >= at_.panel.end) next_panel(first);
+    return true;
+  }
+
+  // Waits for all that has been started.
+  MA_DEVICE void arrive() const {
+    wait_for_copies();
+    Products::publish_copies();
+    __syncthreads();
+  }
+
+  // Calls `take(block)` for each block that this warp sees.
+  template <class Take>
+  MA_DEVICE void run(Take take) {
+    for (; !at_.panel.empty(); next_panel(at_.panel.end)) {
+      take_panel(take);
+      if (C::kRounds > 1 && at_.panel.end >= __shfl_sync(kWholeWarp, at_.reach.end, kGroupLast)) break;
+    }
+  }
+
+  // Subtracts the biases from a block's scores, and sets the hidden ones to -infinity.
+  template <int kCount>
+  MA_DEVICE void adjust(Fragment<kCount>& s, const Block<kCount>& block) const {
+    if (C::kBiased && a_.slopes) {
+      const float slope = a_.slopes[query_head()] * fast_inverse(a_.scale);
+      each_distance(s, block, [&](float& x, float distance) { x = fmaf(-slope, distance, x); });
+    }
+    if (C::kBiased && a_.decay) {
+      const float decay = a_.decay[query_head()] * 1e-9f * fast_inverse(a_.scale);
+      each_age(s, block, [&](float& x, float age) { x = fmaf(-decay, age, x); });
+    }
+    if (block.first >= seen_by_all_.begin && block.first + kCount <= seen_by_all_.end) return;
+    if (!C::kSimple && !Sight::is_plain(a_.plan.terms[at_.term])) return mask_bits(s, block);
+    const int column = block.first + quad_column();
+    const auto hide = [&](int part, auto hidden) {
+      s.each([&](float& x, int i, int c) {
+        if (c / 16 * 16 == part && hidden(i, c)) x = -INFINITY;
+      });
+    };
+#pragma unroll
+    for (int part = 0; part < kCount; part += 16) {
+      if (block.first + part >= seen_by_all_.begin) break;
+      hide(part, [&](int i, int c) { return c < reach_[i].begin - column; });
+    }
+#pragma unroll
+    for (int part = kCount - 16; part >= 0; part -= 16) {
+      if (block.first + part + 16 <= seen_by_all_.end) break;
+      hide(part, [&](int i, int c) { return c >= reach_[i].end - column; });
+    }
+  }
+
+  template <int kCount, class Visit>
+  MA_DEVICE void each_distance(Fragment<kCount>& s, const Block<kCount>& block, Visit visit) const {
+    const float stride = lattice_.stride, ahead = (row(0) - block.first - quad_column()) * lattice_.stride;
+    s.each([&](float& x, int i, int c) { visit(x, fabsf(fmaf(stride, 8 * i - c, ahead))); });
+  }
+
+  // Ages are in nanoseconds.
+  template <int kCount, class Visit>
+  MA_DEVICE void each_age(Fragment<kCount>& s, const Block<kCount>& block, Visit visit) const {
+    const float4* own = a_.tables.clock + first_in_tables() + a_.plan.owners.begin;
+    const float4 now[2] = {__ldg(own + row_number(0)), __ldg(own + row_number(1))};
+    const float4* then =
+        reinterpret_cast<const float4*>(memory() + Memory::kClocks) + block.slot + quad_column();
+    s.each([&](float& x, int i, int c) {
+      visit(x, fabsf((now[i].x - then[c].x) + (now[i].y - then[c].y) + (now[i].z - then[c].z)));
+    });
+  }
+
+  // The statistics of this thread's columns of a block.
+  template <int kCount>
+  MA_DEVICE const float2* column_statistics(const Block<kCount>& block) const {
+    const char* first = memory() + Memory::kStatistics + 8 * (block.slot + quad_column());
+    return static_cast<const float2*>(__builtin_assume_aligned(first, 16));
+  }
+
+  // Adds what earlier passes left in a result.
+  template <int kColumns>
+  MA_DEVICE void add_earlier(Fragment<kColumns>& s, const Result& from, int column) const {
+    if (C::kSimple || !from.earlier) return;
+    const float* earlier[2] = {place(from.earlier, from.columns, 0), place(from.earlier, from.columns, 1)};
+    s.each([&](float& x, int i, int c) {
+      c += column + quad_column();
+      if (has_row(i) && c < from.columns) x += earlier[i][c];
+    });
+  }
+
+  template <int kColumns>
+  MA_DEVICE void write(Fragment<kColumns>& s, const Result& to, int column,
+                       RowFlags wanted = kBothRows) const {
+    using T = typename C::T;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const bool valid = has_row(i) && wanted >> i & 1;
+      if (!C::kSimple && sizeof(T) == 2 && to.later) {
+        write_row<float, true>(s, i, place(to.later, to.columns, i) + column, to.columns - column, valid);
+      } else {
+        write_row<T, !C::kSimple>(s, i, place(static_cast<T*>(to.data), to.columns, i) + column,
+                                  to.columns - column, valid);
+      }
+    }
+  }
+
+ private:
+  // A place in the walk. In `reach`, lanes 0 to 15 hold what the warp's rows see. The next lanes hold that of
+  // the first and last row of the thread block, and of the warps that multiply together.
+  struct Cursor {
+    int term, copy;
+    int member;  // which of the query heads that share this key head
+    Range reach, panel;
+  };
+  enum Lane { kBlockFirst = 16, kBlockLast, kGroupFirst, kGroupLast };
+
+  static MA_DEVICE const char* memory() {
+    extern __shared__ __align__(1024) char shared[];
+    return shared;
+  }
+  static MA_DEVICE Range span(Range reach, int first, int last) {
+    return {__shfl_sync(kWholeWarp, reach.begin, first), __shfl_sync(kWholeWarp, reach.end, last)};
+  }
+
+  MA_DEVICE int row(int i) const { return rows_.begin + 16 * warp + lane_id() / 4 + 8 * i; }
+  MA_DEVICE int first_term() const { return C::kSimple ? 0 : a_.pass.first_term; }
+  MA_DEVICE int clamp(int row) const { return lesser(row, rows_.end - 1); }
+  MA_DEVICE int group_row() const { return rows_.begin + warp / Products::kWarps * Products::kWarps * 16; }
+  MA_DEVICE int query_head() const { return kTransposed ? head * a_.group.value + at_.member : head; }
+  // This thread's row i in a dense result.
+  template <class T>
+  MA_DEVICE T* place(T* result, uint32_t columns, int i) const {
+    const uint32_t length = a_.plan.owners.end - a_.plan.owners.begin, width = a_.owner_heads * columns;
+    return advance(result + (uint64_t{batch} * length * width + head * columns), row_number(i),
+                   width * sizeof(T));
+  }
+  MA_DEVICE uint64_t first_statistic(uint32_t head) const {
+    return (uint64_t{batch} * a_.heads + head) * a_.queries;
+  }
+  MA_DEVICE uint64_t first_in_tables() const { return uint64_t{batch} * a_.tables.batch_stride; }
+  // Lattice::indices without a division.
+  MA_DEVICE Range indices(Range positions) const {
+    const int lift = (a_.lift + 1) * lattice_.stride - 1 - lattice_.residue;
+    const auto index = [&](int position) {
+      return static_cast<int>(a_.residues.divide(position + lift)) - a_.lift;
+    };
+    return {index(positions.begin), index(positions.end)};
+  }
+
+  // In positions, not in indices.
+  MA_DEVICE Sight sight() const {
+    const KeyTables& t = a_.tables;
+    const Range* segment = t.segment + first_in_tables();
+    __builtin_assume(!t.segment || segment);
+    return {a_.plan, {t.segment ? segment : nullptr, t.edge + first_in_tables(), t.layouts}, {1, 0}};
+  }
+
+  MA_DEVICE Range lane_reach() const {
+    const int lane = lane_id();
+    int row = rows_.begin + 16 * warp + lane;
+    if (lane >= kBlockFirst) row = rows_.begin + lane % 2 * (C::kOwners - 1);
+    if (C::kRounds > 1 && lane == kGroupLast) row = rows_.begin + C::kRoundRows - 1;
+    if (Products::kWarps > 1 && lane >= kGroupFirst)
+      row = group_row() + lane % 2 * (16 * Products::kWarps - 1);
+    return indices(
+        sight().template reach<C::kSimple>(a_.plan.terms[at_.term], at_.copy, lattice_.position(clamp(row))));
+  }
+
+  // Moves to the next panel at or after `from`, in this term or a later one. At the end, the panel is empty.
+  MA_DEVICE void seek(int from) {
+    for (;; from = -kNowhere) {
+      const Term& term = a_.plan.terms[at_.term];
+      const Range all = span(at_.reach, kBlockFirst, kBlockLast);
+      from = greater(from, all.begin);
+      if (!C::kSimple && term.kind == Kind::Layout && from < all.end) {
+        const int first = next_in_layout(term, rows_.begin, C::kOwners, from) / kLayoutPanel * kLayoutPanel;
+        at_.panel = intersect(all, {first, first + kLayoutPanel});
+      } else {
+        at_.panel = {from, lesser(from + C::kPanel, all.end)};
+      }
+      if (!at_.panel.empty()) return;
+      if (!C::kOneBand && ++at_.copy == term.copies) at_.copy = 0, ++at_.term;
+      if (C::kOneBand || at_.term == a_.pass.end_term) {
+        if (!kTransposed || ++at_.member == a_.group.value) return;
+        at_.term = first_term();
+      }
+      if (!C::kOneBand) at_.reach = lane_reach();
+    }
+  }
+
+  MA_DEVICE void next_panel(int from) {
+    seek(from);
+    if (at_.panel.empty()) return;
+    __syncthreads();
+    fetch_panel();
+    arrive();
+  }
+
+  // The lanes share out the rows.
+  MA_DEVICE int next_in_layout(const Term& term, int first_row, int count, int from) const {
+    const int each = ceil_div(count, 32), begin = first_row + lane_id() * each;
+    const Range rows{begin, lesser(lesser(begin + each, first_row + count), rows_.end)};
+    return __reduce_min_sync(kWholeWarp, sight().next_in_layout(term, rows, from));
+  }
+
+  MA_DEVICE Rows rows_of(uint32_t head, Range indices, int origin) const {
+    const uint32_t first = lattice_.position(indices.begin) - origin, step = lattice_.stride;
+    return {batch, head, first, step, indices.end - indices.begin};
+  }
+
+  static MA_DEVICE typename C::OwnerTile owner_tile(int which) {
+    return {memory() + which * C::OwnerTile::kBytes};
+  }
+
+  MA_DEVICE OtherTile other_tile(int which) const {
+    return {memory() + Memory::kPanels + which * OtherTile::kBytes};
+  }
+
+  MA_DEVICE void fetch_panel() const {
+    const int count = at_.panel.end - at_.panel.begin;
+    const int other_head = kTransposed ? query_head() : a_.group.divide(head), origin = a_.plan.others.begin;
+    fill<C::kThreads, (C::kGrain > 64 ? C::kGrain : 64)>(
+        other_tile(0), rows_of(other_head, at_.panel, origin), kTransposed ? a_.q : a_.k,
+        kTransposed ? a_.grad_out : a_.v);
+    const bool clocked = C::kBiased && a_.decay;
+#pragma unroll
+    for (int first = 0; first < C::kPanel && (kTransposed || clocked); first += C::kThreads) {
+      const int n = first + threadIdx.x;
+      if (first + C::kThreads > C::kPanel && n >= C::kPanel) break;
+      const int position = lattice_.position(at_.panel.begin + n);
+      const uint32_t base = shared_address(memory());
+      if (kTransposed) {
+        const float2* from = a_.statistics + first_statistic(other_head);
+        copy_async<8>(base + Memory::kStatistics + 8 * n, from + (position - origin), n < count);
+      }
+      if (clocked) {
+        const float4* from = a_.tables.clock + first_in_tables();
+        copy_async<16>(base + Memory::kClocks + 16 * n, from + position, n < count);
+      }
+    }
+  }
+
+  template <class Take>
+  MA_DEVICE void take_panel(Take take) {
+    const Range panel = at_.panel, reach = intersect(at_.reach, panel);
+    const Range seen = Products::kWarps == 1 ? span(reach, 0, 15) : span(reach, kGroupFirst, kGroupLast);
+    if (seen.empty() || group_row() >= rows_.end) return;
+    seen_by_all_ = span(reach, 15, 0);
+    for (int i = 0; i < 2; ++i) reach_[i] = span(reach, lane_id() / 4 + 8 * i, lane_id() / 4 + 8 * i);
+    if (!C::kSimple && !Sight::is_plain(a_.plan.terms[at_.term])) {
+      const Term& term = a_.plan.terms[at_.term];
+      if (term.kind == Kind::Layout &&
+          next_in_layout(term, group_row(), 16 * Products::kWarps, seen.begin) >= seen.end)
+        return;
+      seen_by_all_ = {0, 0};
+    }
+    const int end = seen.end - panel.begin;
+    int offset = static_cast<unsigned>(seen.begin - panel.begin) / C::kGrain * C::kGrain;
+    const auto take_block = [&](auto block) {
+      block = {panel.begin + offset, offset, other_tile(0).from(offset), other_tile(1).from(offset)};
+      take(block);
+    };
+#pragma unroll 1
+    for (; end - offset > C::kBlock - C::kGrain; offset += C::kBlock) take_block(Block<C::kBlock>{});
+    take_rest<C::kBlock - C::kGrain>(end - offset, take_block);
+  }
+
+  template <int kCount, class Take>
+  static MA_DEVICE void take_rest(int count, Take take) {
+    if constexpr (kCount > 0) {
+      if (count > kCount - C::kGrain) return take(Block<kCount>{});
+      take_rest<kCount - C::kGrain>(count, take);
+    }
+  }
+
+  template <int kCount>
+  MA_DEVICE void mask_bits(Fragment<kCount>& s, const Block<kCount>& block) const {
+    const Sight all = sight();
+    const int own = clamp(rows_.begin + 16 * warp + lane_id() % 16);
+    const uint64_t row_bits =
+        visible_bits(a_.plan, all.tables, lattice_, at_.term, at_.copy, own, block.first) &
+        range_bits(at_.panel, block.first);
+    uint64_t bits[2];
+    for (int i = 0; i < 2; ++i)
+      bits[i] = __shfl_sync(kWholeWarp, row_bits, lane_id() / 4 + 8 * i) >> quad_column();
+    s.each([&](float& x, int i, int c) {
+      if (!(bits[i] >> c % 64 & 1)) x = -INFINITY;
+    });
+  }
+
+  static constexpr int kLayoutPanel = C::kPanel < 64 ? C::kPanel : 64;
+
+  const Arguments& a_;
+  Lattice lattice_;
+  Range rows_;
+  Cursor at_;
+  Range reach_[2], seen_by_all_;  // in the current panel: of this thread's rows, and of all the warp's
+};
+
+}  // namespace ma_core::cuda
