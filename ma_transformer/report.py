@@ -142,7 +142,7 @@ def _backtest(study: Study) -> Iterator[str]:
 
 def _model(study: Study) -> Iterator[str]:
     training, axes = study.model.training, _figure(2)
-    deep, linear = study.model.history.loc[training["best_epoch"], ["transformer_weight", "linear_weight"]]
+    deep, linear = np.mean(training["blend"], 0).reshape(2, 2).sum(1)
     yield _text("h2", "The model")
     study.model.plot(axes[0]).set_title("Learning curves")
     if len(study.attention.columns):

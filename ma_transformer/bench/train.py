@@ -80,7 +80,7 @@ def _step(who: str, task: Task, pool: Examples, workload: Workload, seed: int, p
     device = pool.x.device
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        network = Network(_CONFIG, task.features, len(_HORIZONS)).to(device)
+        network = Network(_CONFIG, task.features, task.outputs).to(device)
     blocks: list[Any] = list(network.blocks)
     original = copy.deepcopy(blocks[0])
     if who != "ours":  # every block has the same slopes, so one compiled peer serves them all

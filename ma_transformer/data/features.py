@@ -19,7 +19,7 @@ from .schema import TRADE_COLUMNS, book_columns, book_levels, session_starts, ti
 
 # %% ../../nbs/data/70_features.ipynb #c4
 Floats = NDArray[np.float64]
-_ROWS_AT_ONCE = 2**14  # keeps the temporaries in the processor's cache
+_ROWS_AT_ONCE = 4000  # keeps the temporaries in the processor's cache
 
 
 def _average(values: Floats, span: int, last: Floats) -> Floats:
@@ -32,11 +32,32 @@ def _average(values: Floats, span: int, last: Floats) -> Floats:
     return averages
 
 
+def _faded(values: Floats, kept: Floats, last: Floats) -> Floats:
+    "s[t] = kept[t] s[t-1] + v[t] along each row, as a bidiagonal system. `last` is s[-1], and is updated."
+    from scipy.linalg.lapack import dtbtrs
+
+    bands = np.stack([np.ones(len(kept) + 1), np.r_[-kept, 0]])
+    sums: Floats = dtbtrs(bands, np.c_[last, values].T, uplo="L", diag="U")[0].T
+    last[:] = sums[:, -1]
+    return sums[:, 1:]
+
+
+def _held(values: Floats, fresh: NDArray[np.bool_], last: Floats) -> Floats:
+    "Each row's value at the latest fresh tick. `last` is the one from before, and is updated."
+    held = np.c_[last, values][:, np.maximum.accumulate(np.arange(1, len(fresh) + 1) * fresh)]
+    last[:] = held[:, -1]
+    return np.asarray(held)
+
+
 def _typical(values: Floats, floor: Floats | float, span: int, last: Floats) -> Floats:
     "The geometric moving average of the values above `floor`; NaN until there is one."
     counted = values > floor
     total, weight = _average(np.stack([np.log(np.where(counted, values, 1)), counted]), span, last)
     return np.asarray(np.exp(total / weight))
+
+
+def _finite(x: Floats) -> Floats:
+    return np.where(np.isfinite(x), x, 0)
 
 
 def _squash(x: Floats) -> Floats:
@@ -68,11 +89,15 @@ def _size_signals(book: Floats, old: Floats, unit: Floats, lot: Floats) -> dict[
     buying = (bid >= old_bid) * bid_sz - (bid <= old_bid) * old_bid_sz
     selling = (ask <= old_ask) * ask_sz - (ask >= old_ask) * old_ask_sz
     flow, imbalance = (buying - selling) / lot, (bid_sz - ask_sz) / (bid_sz + ask_sz)
-    joined_bid = (bid[0] == old_bid[0]) * np.sign(bid_sz[0] - old_bid_sz[0])
-    joined_ask = (ask[0] == old_ask[0]) * np.sign(ask_sz[0] - old_ask_sz[0])
+    joined_bid = _squash((bid[0] == old_bid[0]) * (bid_sz[0] - old_bid_sz[0]) / lot)
+    joined_ask = _squash((ask[0] == old_ask[0]) * (ask_sz[0] - old_ask_sz[0]) / lot)
     signals = {
         "flow": _squash(flow[0]),
-        "queue": joined_bid - joined_ask,
+        "queue": np.sign(joined_bid) - np.sign(joined_ask),
+        "add_skew": joined_bid.clip(0) - joined_ask.clip(0),
+        "adds": joined_bid.clip(0) + joined_ask.clip(0),
+        "cut_skew": joined_bid.clip(max=0) - joined_ask.clip(max=0),
+        "cuts": joined_bid.clip(max=0) + joined_ask.clip(max=0),
         "imbalance": imbalance[0],
         "microprice": _squash(imbalance[0] * (ask[0] - bid[0]) / 2 / unit),
     }
@@ -86,13 +111,15 @@ def _size_signals(book: Floats, old: Floats, unit: Floats, lot: Floats) -> dict[
     return signals
 
 
-def _trade_signals(trade: Floats, mid: Floats, unit: Floats, lot: Floats) -> dict[str, Any]:
+def _trade_signals(trade: Floats, latest: Floats, mid: Floats, unit: Floats, lot: Floats) -> dict[str, Any]:
     price, size, side = trade
     return {
         "trade_flow": _squash(side * size / lot),
         "trade_sign": side,
         "trade_offset": ((price - mid) / unit).clip(-20, 20),
         "traded": 1.0 * (size > 0),
+        "last_trade": _squash((latest[0] - mid) / unit),
+        "last_side": latest[2],
     }
 
 
@@ -101,20 +128,36 @@ def _depths(levels: int) -> list[int]:
     return sorted({min(depth, levels) for depth in (2, 3, 5, 10)} - {1})
 
 # %% ../../nbs/data/70_features.ipynb #c8
-_EVEN = ("widening", "volatility", "spread", "wait", "traded", "gaps", "sizes")
+_EVEN = (
+    "widening",
+    "volatility",
+    "spread",
+    "wait",
+    "traded",
+    "gaps",
+    "sizes",
+    "adds",
+    "cuts",
+    "recent_ticks",
+)
 _AVERAGED = (
     *("return", "move", "improve", "retreat", "widening", "volatility", "spread", "wait"),
     *("flow", "flow_total", "flow_mean", "queue", "imbalance"),
     *("trade_flow", "trade_sign", "trade_offset", "traded"),
 )
-_SPANS = (4, 16, 64, 256, 1024)
+_SPANS = dict.fromkeys(_AVERAGED, (4, 16, 64, 256, 1024))
+_SPANS |= dict.fromkeys(("add_skew", "adds", "cut_skew", "cuts"), (4, 16, 64))
+_FADED, _FADE_MS = ("return", "flow", "flow_mean", "trade_sign"), (30, 1000, 30_000)
 _OWN = "own:"  # how the signal of a user's column is named
 MAX_LEVELS = 10
 
 
 @dataclass(frozen=True)
 class Input:
-    "One input of the network: `gain` times the moving average of `signal - centre`, which starts at 0."
+    """One input of the network: z / (1 + z²)^¼, which tames the tails of z.
+
+    z is `gain` times the moving average of `signal - centre`, which starts at 0.
+    """
 
     signal: str
     span: int = 1  # 1: the signal itself
@@ -132,6 +175,11 @@ class Input:
             return 0
         return 1 if self.signal.rstrip("_0123456789") in _EVEN else -1
 
+    def memory(self, tick_seconds: float) -> float:
+        "About how many ticks it sums up, given the mean time between them."
+        fade = int(self.signal.rpartition("_")[2]) / 1e3 if self.signal.startswith("recent_") else 0
+        return max(self.span, min(fade / tick_seconds, 1024))
+
 
 @dataclass(frozen=True)
 class Features:
@@ -143,7 +191,7 @@ class Features:
     own: tuple[str, ...] = ()  # the user's columns
     inputs: tuple[Input, ...] = ()
     unit_span: int = 4096  # of the running unit and lot
-    clip: float = 6.0  # every input lies within ±clip
+    clip: float = 30.0  # z is kept within ±clip
 
     @property
     def columns(self) -> list[str]:
@@ -180,18 +228,31 @@ class Featurizer:
     def __call__(self, ticks: pd.DataFrame) -> tuple[NDArray[np.float32], Floats]:
         "The inputs as [tick, input], and the unit of each tick: NaN where a side is empty."
         inputs, limit = self.features.inputs, self.features.clip
-        centre, gain, span = np.array([[item.centre, item.gain, item.span] for item in inputs]).T
+        gains = np.array([[item.gain] for item in inputs])
         x, units = np.empty((len(ticks), len(inputs)), np.float32), np.empty(len(ticks))
-        for rows, signals, unit in self.signals(ticks):
-            values = np.stack([signals[item.signal] for item in inputs]) - centre[:, None]
-            values[~np.isfinite(values)] = 0
-            for length in set(span) - {1}:
-                last = self._averages.setdefault(length, np.zeros((span == length).sum()))
-                values[span == length] = _average(values[span == length], length, last)
-            values *= gain[:, None]
-            values[np.abs(values) < 1e-20] = 0  # subnormal numbers are slow to multiply
-            x[rows], units[rows] = values.clip(-limit, limit, out=values).T, unit
+        for rows, averages, unit in self.averages(ticks):
+            z = (
+                np.multiply(averages, gains, out=averages)
+                .clip(-limit, limit, out=averages)
+                .astype(np.float32)
+            )
+            z[np.abs(z) < 1e-15] = 0  # subnormal numbers are slow to multiply
+            z /= np.sqrt(np.sqrt(1 + z * z))
+            x[rows], units[rows] = z.T, unit
         return x, units
+
+    def averages(self, ticks: pd.DataFrame) -> Iterator[tuple[slice, Floats, Floats]]:
+        "As `signals`, with each input's moving average before its gain, as [input, tick]."
+        inputs = self.features.inputs
+        spans = np.array([item.span for item in inputs])
+        for rows, signals, unit in self.signals(ticks):
+            sources = {(item.signal, item.centre) for item in inputs}
+            centred = {(name, centre): _finite(signals[name] - centre) for name, centre in sources}
+            values = np.stack([centred[item.signal, item.centre] for item in inputs])
+            for span in set(spans) - {1}:
+                group = spans == span
+                values[group] = _average(values[group], span, self._state(span, group.sum()))
+            yield rows, values, unit
 
     def signals(self, ticks: pd.DataFrame) -> Iterator[tuple[slice, dict[str, Floats], Floats]]:
         "For each run of rows inside one session: the rows, their signals and their units."
@@ -205,11 +266,14 @@ class Featurizer:
         for start, end in pairwise([*np.flatnonzero(starts), len(ticks)]):
             if sessions[start] != self._session:
                 self._session, self._values, self._time = sessions[start], values[:, start], times[start]
-                self._unit, self._lot = np.zeros(2), np.zeros(2)
-                self._averages: dict[int, Floats] = {}
+                self._states: dict[Any, Floats] = {}
             with np.errstate(all="ignore"):
                 signals, unit = self._advance(values[:, start:end], times[start:end])
             yield slice(start, end), signals, unit
+
+    def _state(self, name: Any, size: int, start: float = 0.0) -> Floats:
+        "What a recurrence carries from tick to tick in this session."
+        return self._states.setdefault(name, np.full(size, start))
 
     def _advance(self, values: Floats, times: NDArray[np.int64]) -> tuple[dict[str, Floats], Floats]:
         spec = self.features
@@ -217,18 +281,25 @@ class Featurizer:
         rows = fields * spec.levels
         both = np.c_[self._values[:rows], values[:rows]].reshape(spec.levels, fields, -1).swapaxes(0, 1)
         book, old, mids = both[..., 1:], both[..., :-1], (both[0, 0] + both[1, 0]) / 2
-        mid, activity = mids[1:], np.abs(book[1, 0] - book[0, 0]) + np.nan_to_num(np.abs(np.diff(mids)))
-        unit = _typical(activity, 1e-12 * np.abs(mid), spec.unit_span, self._unit) / 4
+        mid, spread, waits = mids[1:], book[1, 0] - book[0, 0], np.diff(times, prepend=self._time)
+        activity = (spread >= 0) * (spread + np.nan_to_num(np.abs(np.diff(mids))))  # a crossed book has none
+        unit = _typical(activity, 1e-12 * np.abs(mid), spec.unit_span, self._state("unit", 2)) / 4
 
         signals = _quote_signals(book[0], book[1], old[0], old[1], unit)
-        signals["wait"] = np.log1p(np.diff(times, prepend=self._time) / 1e3)
+        signals["wait"] = np.log1p(waits / 1e3)
         if spec.sizes:
-            lot = _typical((book[2, 0] + book[3, 0]) / 2, 0, spec.unit_span, self._lot)
+            lot = _typical((book[2, 0] + book[3, 0]) / 2, 0, spec.unit_span, self._state("lot", 2))
             signals |= _size_signals(book, old, unit, lot)
         if spec.trades:
             trade = values[rows : rows + 3]
-            lot = lot if spec.sizes else _typical(trade[1], 0, spec.unit_span, self._lot)
-            signals |= _trade_signals(trade, mid, unit, lot)
+            lot = lot if spec.sizes else _typical(trade[1], 0, spec.unit_span, self._state("lot", 2))
+            latest = _held(trade, trade[1] > 0, self._state("trade", 3, np.nan))
+            signals |= _trade_signals(trade, latest, mid, unit, lot)
+        terms = {"ticks": np.ones(len(mid))} | {name: signals[name] for name in _FADED if name in signals}
+        summed = _finite(np.stack(list(terms.values())))
+        for ms in _FADE_MS:
+            sums = _faded(summed, np.exp(-waits / 1e6 / ms), self._state(f"{ms}ms", len(terms)))
+            signals |= {f"recent_{name}_{ms}": row for name, row in zip(terms, _squash(sums), strict=True)}
         own = values[len(values) - len(spec.own) :]
         signals |= {_OWN + name: column for name, column in zip(spec.own, own, strict=True)}
         self._values, self._time = values[:, -1].copy(), times[-1]
@@ -269,15 +340,11 @@ def fit_features(train: pd.DataFrame, own: Sequence[str] = ()) -> Features:
         name: 0.0 if Input(name).parity < 0 else mean
         for name, mean in zip(names, (total / count.clip(1)).tolist(), strict=True)
     }
-    inputs = [
-        Input(name, span, centres[name])
-        for span in (1, *_SPANS)
-        for name in names
-        if span == 1 or name in _AVERAGED
-    ]
+    inputs = [Input(name, span, centres[name]) for name in names for span in (1, *_SPANS.get(name, ()))]
+    inputs.sort(key=lambda item: item.span)
 
-    x = Featurizer(replace(features, inputs=tuple(inputs), clip=1e38))(train)[0]
-    sizes = np.sqrt(np.einsum("ti,ti->i", x, x, dtype=np.float64) / len(x)).tolist()
+    pieces = Featurizer(replace(features, inputs=tuple(inputs))).averages(train)
+    sizes = np.sqrt(sum(np.einsum("it,it->i", x, x) for _, x, _ in pieces) / len(train)).tolist()
     floors = [1e-12 * abs(item.centre) if item.parity == 0 else 1e-6 for item in inputs]  # rounding noise
     gains = [1 / size if size > floor else 0.0 for size, floor in zip(sizes, floors, strict=True)]
     return replace(

@@ -25,24 +25,19 @@ from ..data.folder import TickFolder
 from ..data.labels import Horizon, check_horizons, check_kind
 from ..data.schema import check_count, is_simulated
 from ..forecaster import Forecaster, run_network
-from ..model.bundle import output_names
 from ..model.config import ModelConfig
 from ..model.network import Network
 from .examples import Examples, Pools, Task, batches, crop_length, crop_rows, fit_task
-from .linear import as_outputs, fit_blend, fit_ridge
+from .linear import blend, fit_blend, fit_ridge, parts, ticks_per_observation
 from .trainer import Trainer, agreed, join_processes, process_rank
 
 # %% ../../nbs/research/03_train.ipynb #c4
 _TICKS_TO_SEE, _MOST_EPOCHS, _VALID_ROWS = 1_000_000, 12, 2**17
+_LOSS_NOISE = 0.15  # of one observation's loss, between one round and another
 
 
 def _rate_share(step: int, done: float) -> float:
     return min((step + 1) / 20, 1.0, 2 * (1 - done))
-
-
-def _tick_seconds(examples: Examples) -> float:
-    gaps = examples.times.diff()[examples.sessions.diff() == 0]
-    return max(float(gaps.double().mean()) / 1e9, 1e-9)
 
 
 def _log_shares(classes: Tensor) -> Tensor:
@@ -58,8 +53,8 @@ def _fingerprint(settings: Any, *parts: Examples) -> str:
     return digest.hexdigest()
 
 
-def _best(history: list[dict[str, Any]]) -> int:
-    return int(np.argmin([entry["valid_loss"] for entry in history]))
+def _last_kept(history: list[dict[str, Any]]) -> int:
+    return max((n for n, entry in enumerate(history) if entry["kept"]), default=0)
 
 
 def _warn_if_collapsed(task: Task, out: Tensor) -> None:
@@ -93,15 +88,13 @@ class _Fit:
             )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            network = Network(
-                config, task.features, len(output_names(task.horizons, task.labels)), _tick_seconds(sample)
-            )
-            if task.labels != "change":
-                network.head.bias.data = _log_shares(sample.y[:, -len(task.horizons) :])
-            ridge, forecast = fit_ridge(task, network.linear, sample, valid)
-            self.trainer = Trainer(network, task, device)
-        self.ridge, self.ridge_out = as_outputs(task, ridge.T).T, as_outputs(task, forecast)
-        self.crop = crop_length(config.pattern, sample)
+            network = Network(config, task.features, task.outputs, task.tick_seconds)
+        if task.labels != "change":
+            network.head.bias.data[len(task.scales) :] = _log_shares(sample.y[:, -len(task.horizons) :])
+        self.ridge = fit_ridge(task, network.linear, sample)
+        self.ridge_out = network.linear.regressors(valid.x[None], valid.sessions[None])[0] @ self.ridge
+        self.trainer, self.crop = Trainer(network, task, device), crop_length(config.pattern, sample)
+        self.noise = _LOSS_NOISE * math.sqrt(ticks_per_observation(task).mean() / len(valid.x))
 
     def outputs(self, network: Network) -> Tensor:
         x, _, times, sessions = (values.numpy() for values in self.valid)
@@ -129,28 +122,30 @@ class _Fit:
             bar.update(done - bar.n)
         return self.trainer.total(total) / len(crops)
 
-    def score(self, train_loss: float, epoch: float) -> dict[str, Any]:
+    def score(self, train_loss: float, epoch: float, history: list[dict[str, Any]]) -> dict[str, Any]:
         "The entry of the history for the weights as they stand."
         out = self.outputs(self.trainer.average)
         if not (math.isfinite(train_loss) and out.isfinite().all()):
             raise FloatingPointError(
                 f"the loss is not finite in epoch {math.ceil(epoch)}; try a lower learning_rate"
             )
-        (deep, linear), loss = agreed(fit_blend(self.task, out, self.ridge_out, self.valid.y))
-        return {
-            "epoch": epoch,
-            "train_loss": train_loss,
-            "valid_loss": loss,
-            "transformer_weight": deep,
-            "linear_weight": linear,
-        }
+        weights, loss = agreed(fit_blend(self.task, parts(self.task, out, self.ridge_out), self.valid.y))
+        kept = all(loss <= entry["valid_loss"] + self.noise for entry in history)
+        return {"epoch": epoch, "train_loss": train_loss, "valid_loss": loss, "kept": kept, "blend": weights}
 
-    def blended(self, entry: dict[str, Any]) -> Network:
-        "The kept network, with the blend folded into its weights."
-        network = self.trainer.best
-        for weight in network.head.parameters():
-            weight.mul_(entry["transformer_weight"])
-        network.linear.weight.copy_(self.ridge * entry["linear_weight"])
+    def blended(self, weights: list[list[float]]) -> Network:
+        "The kept network, with the blend folded into its head and its linear path."
+        network, task = self.trainer.best, self.task
+        head = torch.cat([network.head.weight.T, network.head.bias[None]]).cpu()
+        deep, linear = (
+            blend(parts(task, *pair), torch.tensor(weights)).flatten(1).T.to(self.device)
+            for pair in (
+                (head, head.new_zeros(head.shape)),
+                (head.new_zeros(len(self.ridge), task.outputs), self.ridge),
+            )
+        )
+        network.head.weight.data, network.head.bias.data = deep[:, :-1].contiguous(), deep[:, -1].clone()
+        network.head.out_features, network.linear.weight = len(deep), linear.contiguous()
         return network
 
 # %% ../../nbs/research/03_train.ipynb #c6
@@ -194,7 +189,7 @@ def fit(
     )
     history = state.trainer.resume(checkpoint, run) if checkpoint else []
     with _progress_bar(progress) as bar:
-        while len(history) < rounds and not (history and len(history) - _best(history) > max(rounds // 3, 4)):
+        while len(history) < rounds and len(history) - _last_kept(history) <= max(rounds // 3, 4):
             number = len(history)
             if pools.count > 1:
                 del pool  # so that two are never in memory
@@ -202,8 +197,8 @@ def fit(
             loss = state.learn(
                 pool, np.random.default_rng([seed, number]), number, rounds, batch_ticks, learning_rate, bar
             )
-            history.append(state.score(loss, (number + 1) / pools.count))
-            if _best(history) == number:
+            history.append(state.score(loss, (number + 1) / pools.count, history))
+            if history[-1]["kept"]:
                 state.trainer.keep()
             if checkpoint:
                 state.trainer.save(checkpoint, run, history)
@@ -212,15 +207,18 @@ def fit(
             )
         bar.update(1 - bar.n)
 
-    best = history[_best(history)]
-    network = state.blended(best)
+    best = history[_last_kept(history)]
+    network = state.blended(best["blend"])
     _warn_if_collapsed(task, state.outputs(network))
     training = {
         "ticks": pools.rows,
         "simulated": is_simulated(train),
         "seed": seed,
         "best_epoch": best["epoch"],
-        "history": history,
+        "blend": best["blend"],
+        "history": [
+            {name: entry[name] for name in ("epoch", "train_loss", "valid_loss")} for entry in history
+        ],
         **_machinery(device),
     }
     return Forecaster(

@@ -19,9 +19,9 @@ from torch import Tensor, nn
 from ..forecaster import pick_device
 from ..model.bundle import read_tensors, write_tensors
 from ..model.network import Network
-from .examples import SIDE_HORIZONS, Examples, Task
+from .examples import Examples, Task
 from .graphs import Graphed
-from .linear import label_count, squared_error, task_loss
+from .linear import asked, label_count, squared_error, task_loss
 
 # %% ../../nbs/research/02_trainer.ipynb #c4
 def join_processes(device: str | torch.device) -> torch.device:
@@ -52,27 +52,25 @@ def agreed(value: Any) -> Any:
     return values[0]
 
 # %% ../../nbs/research/02_trainer.ipynb #c6
-_AVERAGED_SHARE = 0.15  # of the steps so far
+_AVERAGED_SHARE = 0.3  # of the steps so far
 
 
 class _Learner(nn.Module):
-    "The transformer, with a second head for the side horizons."
+    "The transformer's loss on what was asked for, and its loss on everything."
 
     def __init__(self, network: Network, task: Task) -> None:
         super().__init__()
         self.network, self.task = network, task
-        self.first_side = len(task.horizons) if task.labels == "change" else 0
-        self.side_head = nn.Linear(
-            network.head.in_features, len(task.horizons) + len(SIDE_HORIZONS) - self.first_side
-        )
-        nn.init.zeros_(self.side_head.weight)
-        nn.init.zeros_(self.side_head.bias)
 
     def forward(self, x: Tensor, y: Tensor, times: Tensor, sessions: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast(x.device.type, torch.bfloat16, enabled=x.is_cuda):
             h = self.network.encode(x, times, sessions)
-        side = squared_error(self.side_head(h), y[..., self.first_side : len(self.task.scales)])
-        return task_loss(self.task, self.network.head(h), y), side
+        out, count = self.network.head(h), len(self.task.scales)
+        errors = squared_error(out[..., :count], y[..., :count])
+        if self.task.labels == "change":
+            return errors.detach()[..., : len(self.task.horizons)].sum(), errors.sum()
+        loss = task_loss(self.task, asked(self.task, out), y).sum()
+        return loss.detach(), loss + errors.sum()
 
 
 class Trainer:
@@ -112,14 +110,14 @@ class Trainer:
             share = [values[self._rank :: self._processes] for values in (x, y, times, sessions)]
         else:  # more processes than crops: this one takes part with no labels
             share = [values[:1] for values in (x, y * torch.nan, times, sessions)]
-        loss, side = self._module(*share)
-        ((loss + side) * (self._processes / count)).backward()
+        loss, whole = self._module(*share)
+        (whole * (self._processes / count)).backward()
         nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
         for group in self.optimizer.param_groups:
             group["lr"] = self._rate if x.is_cuda else float(self._rate)  # a graph reads it from the GPU
         self.optimizer.step()
         self.optimizer.zero_grad()
-        mean: Tensor = loss.detach() / count
+        mean: Tensor = loss / count
         return mean
 
     def total(self, share: Tensor) -> float:

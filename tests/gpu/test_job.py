@@ -28,7 +28,7 @@ def model():
 def test_fit_recovers_the_planted_signal_on_the_cuda_kernels(model):
     assert (model.training["backend"], model.training["precision"]) == ("cuda", "bf16")
     assert (ic(model, TEST) > [0.85, 0.8, 0.7] * best_score(TEST)).all() and mt.last_backend() == "cuda"
-    assert model.history["transformer_weight"].iloc[-1] > 0.3
+    assert sum(model.training["blend"][0][:2]) > 0.4  # the transformer, and not the linear path alone
 
 
 def test_the_gpu_itself_records_the_engines_kernels():

@@ -13,7 +13,7 @@ FEATURES = fit_features(TICKS)
 
 
 def raw(ticks, *inputs):
-    return replace(fit_features(ticks), inputs=inputs, clip=1e9).frame(ticks).to_numpy().T
+    return next(Featurizer(replace(fit_features(ticks), inputs=inputs)).averages(ticks))[1]
 
 
 def test_signals_worked_out_by_hand():
@@ -27,6 +27,23 @@ def test_signals_worked_out_by_hand():
     np.testing.assert_allclose(microprice, np.log(2) * np.array([0, 1, 1, -1]), rtol=1e-6)
     np.testing.assert_allclose(wait, np.log([1, 2, 1, 4]), rtol=1e-6)
     np.testing.assert_allclose(average, [0, 0.25, 0.375, -0.0625])
+
+
+def test_sums_on_the_clock_and_the_last_trade_by_hand():
+    ticks = book([100.0] * 4, ns=np.array([0, 1, 1, 3]) * 10**9, trade_px=[np.nan, 100.01, np.nan, 99.995])
+    ticks = ticks.assign(trade_sz=[0.0, 5, 0, 5], trade_side=[0, 1, 0, -1])
+    count, signs, last = raw(
+        ticks, Input("recent_ticks_1000"), Input("recent_trade_sign_1000"), Input("last_trade")
+    )
+    e = np.exp(-1)
+    np.testing.assert_allclose(count, np.log1p([1, e + 1, e + 2, e**3 + 2 * e**2 + 1]))
+    np.testing.assert_allclose(signs, [0, np.log(2), np.log(2), -np.log(2 - e**2)])
+    np.testing.assert_allclose(last, [0, np.log(3), np.log(3), -np.log(2)])  # the unit is 0.005
+
+
+def test_a_crossed_book_before_the_open_does_not_set_the_unit():
+    ticks = book([100.0] * 10, spread=np.repeat([-50, 0.02], 5))
+    np.testing.assert_allclose(Featurizer(fit_features(ticks))(ticks)[1], np.repeat([0, 0.005], 5))
 
 
 def test_the_mirror_image_of_a_market_changes_the_sign_of_the_odd_inputs():
@@ -75,7 +92,7 @@ def test_a_feed_without_sizes_reads_prices_alone():
 def test_own_columns_are_standardised_and_a_gap_counts_as_their_mean():
     ticks = book([1.0] * 5, mine=pd.array([1e6 - 2, 1e6 + 2, None, 1e6 - 2, 1e6 + 2], "Float64"))
     x = fit_features(ticks, ["mine"]).frame(ticks)["own:mine"]
-    np.testing.assert_allclose(x, np.array([-1, 1, 0, -1, 1]) * 1.25**0.5, rtol=1e-6)
+    np.testing.assert_allclose(x, np.array([-1, 1, 0, -1, 1]) * 1.25**0.5 / 2.25**0.25, rtol=1e-6)
 
 
 @pytest.mark.parametrize(
