@@ -53,7 +53,7 @@ def run_network(
     row: int = 0,  # the rows before this one are only history
 ) -> Tensor:
     "The network's outputs from `row` on, as [rows, outputs] on the CPU."
-    device, outputs, start = network.norm.weight.device, [], 0
+    device, outputs, start = network.head.weight.device, [], 0
     while row < len(x):
         start += history_start(config, times[start:], sessions[start:], row - start)
         end = row + max(_PIECE, 2 * (row - start))

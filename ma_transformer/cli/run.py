@@ -69,7 +69,7 @@ def run(
     labels: Annotated[str, Option(help="change or classes; deeplob and tlob leak.")] = "change",
     features: Annotated[str, Option(help="Your own columns to use as inputs.")] = "",
     config: Annotated[str, Option(help='As {"width": 128, "pattern": {"kind": "Financial"}}.')] = "{}",
-    epochs: Annotated[int | None, Option(help="At most; by default, about a million ticks.")] = None,
+    epochs: Annotated[int | None, Option(help="At most; by default up to 14, by the size.")] = None,
     batch_ticks: Annotated[int, Option(help="Ticks in each training step.")] = 1024,
     seed: int = 0,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",

@@ -22,7 +22,7 @@ class Block(nn.Module):
     def __init__(self, config: ModelConfig, tick_seconds: float) -> None:
         super().__init__()
         width, hidden = config.width, config.width * config.ff_mult
-        self.attention_norm, self.feed_forward_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.norm = nn.LayerNorm(width, elementwise_affine=False)
         self.attention = MultiheadAttention(width, config.heads, config.pattern)
         self.feed_forward = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))
 
@@ -34,10 +34,8 @@ class Block(nn.Module):
 
     def forward(self, h: Tensor, times: Tensor | None, segments: Tensor | None) -> Tensor:
         decay = None if self.log_decay is None else self.log_decay.exp()
-        h = h + self.attention(
-            self.attention_norm(h), times=times, segments=segments, slopes=self.slopes, decay=decay
-        )
-        out: Tensor = h + self.feed_forward(self.feed_forward_norm(h))
+        h = h + self.attention(self.norm(h), times=times, segments=segments, slopes=self.slopes, decay=decay)
+        out: Tensor = h + self.feed_forward(self.norm(h))
         return out
 
 # %% ../../nbs/model/01_network.ipynb #c6
@@ -82,7 +80,8 @@ class Network(nn.Module):
         self.needs_times = config.decay or config.pattern.needs_times
         self.embed = nn.Linear(len(features.inputs), config.width)
         self.blocks = nn.ModuleList(Block(config, tick_seconds) for _ in range(config.layers))
-        self.norm, self.head = nn.LayerNorm(config.width), nn.Linear(config.width, outputs)
+        self.norm = nn.LayerNorm(config.width, elementwise_affine=False)
+        self.head = nn.Linear(config.width, outputs)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
         tapped = [n for n, item in enumerate(features.inputs) if item.name in TAPPED or item.parity == 0]

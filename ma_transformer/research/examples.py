@@ -75,7 +75,7 @@ class Task:
             else f"{-(-duration_ns(horizon, 'a horizon') // 2)}ns"
             for horizon in self.horizons
         ]
-        return [*halves, 2]
+        return [*halves, 1, 2]
 
     @property
     def outputs(self) -> int:

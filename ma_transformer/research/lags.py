@@ -38,7 +38,7 @@ def attention_by_lag(model: Forecaster, ticks: pd.DataFrame) -> pd.DataFrame:
     session = session_starts(ticks).cumsum()
     ticks, device = (
         ticks[session == np.bincount(session).argmax()].iloc[:_ROWS],
-        model.network.norm.weight.device,
+        model.network.head.weight.device,
     )
     x, times = (
         torch.tensor(values, device=device)

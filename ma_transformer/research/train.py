@@ -32,7 +32,7 @@ from .linear import blend, fit_blend, fit_ridge, parts, ticks_per_observation
 from .trainer import Trainer, agreed, join_processes, process_rank
 
 # %% ../../nbs/research/03_train.ipynb #c4
-_TICKS_TO_SEE, _MOST_EPOCHS, _VALID_ROWS = 1_000_000, 12, 2**17
+_TICKS_TO_SEE, _MOST_EPOCHS, _VALID_ROWS = 2_500_000, 14, 2**17
 _LOSS_NOISE = 0.15  # of one observation's loss, between one round and another
 
 
@@ -158,7 +158,7 @@ def fit(
     config: ModelConfig | None = None,
     features: Sequence[str] = (),  # your own columns of the table
     labels: str = "change",  # or "classes"; "deeplob" and "tlob" leak, and are for comparison
-    epochs: int | None = None,  # at most; by default, enough to see about a million ticks
+    epochs: int | None = None,  # at most; by default, up to 14, to see about 2.5 million ticks
     seed: int = 0,
     device: str | torch.device = "auto",
     checkpoint: str | os.PathLike[str] | None = None,  # a file to resume from, written after each round

@@ -58,9 +58,12 @@ _AVERAGED_SHARE = 0.3  # of the steps so far
 class _Learner(nn.Module):
     "The transformer's loss on what was asked for, and its loss on everything."
 
+    emphasis: Tensor
+
     def __init__(self, network: Network, task: Task) -> None:
         super().__init__()
         self.network, self.task = network, task
+        self.register_buffer("emphasis", (12 / torch.tensor(task.lengths)).clamp(0.12, 1), persistent=False)
 
     def forward(self, x: Tensor, y: Tensor, times: Tensor, sessions: Tensor) -> tuple[Tensor, Tensor]:
         with torch.autocast(x.device.type, torch.bfloat16, enabled=x.is_cuda):
@@ -68,9 +71,9 @@ class _Learner(nn.Module):
         out, count = self.network.head(h), len(self.task.scales)
         errors = squared_error(out[..., :count], y[..., :count])
         if self.task.labels == "change":
-            return errors.detach()[..., : len(self.task.horizons)].sum(), errors.sum()
+            return errors.detach()[..., : len(self.task.horizons)].sum(), (errors * self.emphasis).sum()
         loss = task_loss(self.task, asked(self.task, out), y).sum()
-        return loss.detach(), loss + errors.sum()
+        return loss.detach(), loss + (errors * self.emphasis).sum()
 
 
 class Trainer:
