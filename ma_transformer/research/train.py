@@ -65,7 +65,7 @@ def _warn_if_collapsed(task: Task, out: Tensor) -> None:
         what = "value" if task.labels == "change" else "likeliest class"
         warnings.warn(
             f"the forecast of {', '.join(stuck)} has collapsed to one {what} on the validation ticks",
-            stacklevel=3,
+            stacklevel=4,
         )
 
 # %% ../../nbs/research/03_train.ipynb #c5

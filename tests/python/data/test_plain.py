@@ -39,7 +39,11 @@ def test_times_whole_numbers_and_words():
     stamps = [f"{time}Z" for time in times.view("datetime64[ns]")]
     assert column(stamps, False).cast("int64").to_pylist() == times.tolist()
     assert column(["2000-02-29 00:00:00.5+00:00"], False)[0].value == 951782400_500000000
-    for cells in (["0", "-7", str(2**63 - 1)], ["A", "B", "a", "", "Ab", "A", "Ac", "Ab"], ["09:30", "", "x"]):
+    for cells in (
+        ["0", "-7", str(2**63 - 1)],
+        ["A", "B", "a", "", "Ab", "A", "Ac", "Ab"],
+        ["09:30", "", "x"],
+    ):
         assert column(cells, False).cast("string").to_pylist() == cells
 
 

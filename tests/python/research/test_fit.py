@@ -120,7 +120,14 @@ def test_a_loss_that_is_not_finite_is_reported():
 
 
 def test_training_stops_early_once_validation_gains_no_more():
-    model = mt.fit(random_walk(1000), random_walk(8000, seed=1), 10, config=mt.ModelConfig(**TINY), epochs=60, learning_rate=0.02)
+    model = mt.fit(
+        random_walk(1000),
+        random_walk(8000, seed=1),
+        10,
+        config=mt.ModelConfig(**TINY),
+        epochs=60,
+        learning_rate=0.02,
+    )
     assert model.training["best_epoch"] + 20 == len(model.history) < 60
 
 
