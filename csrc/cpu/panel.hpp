@@ -23,7 +23,15 @@ struct Rows {
   int64_t step;    // bytes from row to row
   int64_t stride;  // elements from column to column
   int count, columns;
+
+  // The rows of one head lie too far apart for the processor to fetch ahead by itself. Any row may be named.
+  MA_INLINE void prefetch(int row) const {
+    const uintptr_t first = reinterpret_cast<uintptr_t>(data) + row * step;
+    for (int byte = 0, end = columns * size_of(dtype); byte < end; byte += 64)
+      __builtin_prefetch(reinterpret_cast<const char*>(first + byte), 0, 2);
+  }
 };
+constexpr int kRowsAhead = 16;
 
 // The rows at `indices` of a lattice, in a [batch, seq, heads, dim] view whose first row is at `origin`.
 MA_INLINE Rows rows_of(const View& view, int batch, int head, Lattice lattice, Range indices,
@@ -69,6 +77,7 @@ void pack(const Rows from, const Panel<T> to, int rows) {
       for (int lane = 0; lane < n; ++lane) target[lane] = source[lane];
     };
     for (int row = 0; row < from.count; ++row) {
+      from.prefetch(row + kRowsAhead);
       const S* source = reinterpret_cast<const S*>(from.data + row * from.step);
       for (int c = 0; c < whole; c += w)
         copy(source + c, to.at(c, row)), copy(source + c + n, to.at(c, row) + n);
@@ -95,6 +104,7 @@ void unpack(const Panel<T> from, const Rows to) {
   with_storage<T>(to.dtype, [&](auto* storage) {
     using S = std::remove_pointer_t<decltype(storage)>;
     for (int row = 0; row < to.count; ++row) {
+      to.prefetch(row + kRowsAhead);
       S* __restrict target = reinterpret_cast<S*>(to.data + row * to.step);
       for (int c = 0; c < whole; c += n) {
         const T* __restrict source = from.at(c & -w, row) + (c & n);
