@@ -20,10 +20,10 @@ from .timing import Step
 
 # %% ../../nbs/bench/08_profile.ipynb #c4
 _KINDS = {
-    "attention": r"(?i)attention|CompiledFunction",  # only Flex is compiled
-    "matrix products": r"aten::(mm|addmm|bmm)$",
-    "layer norm": r"layer_norm",
-    "optimiser": r"Optimizer|_foreach_",
+    "attention": r"(?i)attention|ma_core|flash|fmha|sdpa|triton_",  # only Flex is compiled
+    "matrix products": r"aten::(mm|addmm|bmm)$|gemm|gemv|nvjet|splitK",
+    "layer norm": r"layer_norm|LayerNorm|GammaBeta",
+    "optimiser": r"Optimizer|_foreach_|multi_tensor_apply",
 }
 
 
@@ -54,10 +54,10 @@ def breakdown(step: Step, device: torch.device, calls: int = 5) -> list[dict[str
             profiled = _mean_ms(step, calls)
     costs: dict[str, float] = defaultdict(float)
     for event in recording.events() or ():
-        if event.device_type == DeviceType.CPU:
-            costs[_kind(event)] += (
-                (event.self_device_time_total if on_cuda else event.self_cpu_time_total) / 1e3 / calls
-            )
+        if not on_cuda:
+            costs[_kind(event)] += event.self_cpu_time_total / 1e3 / calls
+        elif event.device_type == DeviceType.CUDA and not event.is_user_annotation:
+            costs[_kind(event)] += event.device_time_total / 1e3 / calls
     if not (busy := sum(costs.values())):
         raise RuntimeError("the profiler recorded nothing")
     total = max(plain if on_cuda else profiled, busy)
