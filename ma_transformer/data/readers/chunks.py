@@ -22,7 +22,6 @@ from ma_transformer.data.schema import (
     duration_ns,
     empty_value,
     run_starts,
-    utc_times,
 )
 
 # %% ../../../nbs/data/readers/05_chunks.ipynb #c4
@@ -179,5 +178,6 @@ class Assembler:
         columns |= {name.removeprefix(OWN): chunk[name] for name in chunk if name not in WORKING_COLUMNS}
         columns |= {f"_{name}": chunk[name] for name in keep}
         columns["symbol"] = pd.Categorical.from_codes(chunk["symbol"], self.symbols)
-        columns |= {name: utc_times(chunk[name]) for name in ("time", "exchange_time") if name in chunk}
+        for name in {"time", "exchange_time"} & set(chunk):  # as `utc_times`, but without a copy
+            columns[name] = pd.DatetimeIndex(chunk[name], dtype="datetime64[ns, UTC]", copy=False).array
         return pd.DataFrame(columns, index, copy=len(columns) > 90)  # pandas wants a wide table in one block
