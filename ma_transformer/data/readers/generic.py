@@ -184,7 +184,10 @@ def match_columns(table: Table) -> tuple[dict[str, str], list[str]]:
             )
         of_book = (table.has("side", name) for name in ("level", "order id", "is snapshot", "update type"))
         if "trade_px" not in columns or any(of_book):
-            example = {"time": columns["time"], "bid_px_00": "...", "ask_px_00": "..."}
+            sized = "trade_px" not in columns and any(map(table.has, ("size", "qty", "quantity", "amount")))
+            example = {"time": columns["time"]} | dict.fromkeys(
+                ["trade_px"] if sized else ["bid_px_00", "ask_px_00"], "..."
+            )
             _explain(table, "it has no bid and ask, and no plain trades (trade_px, trade_sz)", example)
     return columns, free
 
