@@ -165,7 +165,9 @@ def _case(name: str, kind: str, rows: int, seed: int, folder: Path) -> Case:
 
     read: Any = partial(read_ticks, folder) if files else partial(_rebuild, changes)
     size = sum(file.stat().st_size for file in files)
-    contenders = {"ours": partial(_ours, read, expected)} | ({"pandas": pandas} if files else {})
+    contenders: dict[str, Any] = {"ours": partial(_ours, read, expected)} | (
+        {"pandas": pandas} if files else {}
+    )
     return Case(
         name, {"rows": rows, "levels": levels, "file_mb": round(size / 1e6)}, {"read": Work(rows)}, contenders
     )

@@ -53,7 +53,7 @@ def _volume_intervals(ticks: pd.DataFrame, volume: Any) -> NDArray[np.float64]:
     return np.where(session_starts(ticks), 0, np.roll(full, 1))
 
 
-def _fill_silences(rows: pd.DataFrame, steps: NDArray[np.int64], step: int) -> pd.DataFrame:
+def _fill_silences(rows: pd.DataFrame, steps: NDArray[Any], step: int) -> pd.DataFrame:
     "Repeat each row's book, without its trades, until the next row of its session."
     repeats = np.where(np.roll(session_starts(rows), -1), 1, np.roll(steps, -1) - steps)
     if (total := repeats.sum(dtype=float)) * rows.shape[1] > max(_MOST_CELLS, rows.size):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .folder import Either, check_either, time_span
+from .folder import Either, TickFolder, check_either, time_span
 from .schema import check_count, duration_ns
 from .splits import between, cut_times
 
@@ -52,12 +52,12 @@ def walk_forward(
     return map(fold, range(folds))
 
 
-def fold_table(folds: Iterable[Sequence[Either]]) -> pd.DataFrame:
+def fold_table(folds: Iterable[Sequence[pd.DataFrame | TickFolder]]) -> pd.DataFrame:
     "The rows, the first time and the last time of each part of each fold."
     lines: list[Any] = [
-        (n, PARTS[kind], len(part), *time_span(part))
+        (n, name, len(part), *time_span(part))
         for n, fold in enumerate(folds, 1)
-        for kind, part in enumerate(fold)
+        for name, part in zip(PARTS, fold, strict=True)
     ]
     return pd.DataFrame(lines, columns=["fold", "part", "ticks", "first", "last"])
 
