@@ -64,7 +64,8 @@ class Source:
     def blocks(self, size: int | None = None) -> Generator[bytes]:
         "The unpacked content, in pieces of `size` bytes."
         with blame(self), ExitStack() as stack:
-            file: Any = stack.enter_context(self.path.open("rb"))
+            packed = stack.enter_context(self.path.open("rb"))
+            file: Any = packed
             if self.member:
                 archive = stack.enter_context(zipfile.ZipFile(file))
                 if archive.getinfo(self.member).flag_bits & 1:
@@ -74,9 +75,9 @@ class Source:
             for magic, unpack in _UNPACKERS.items():
                 if start.startswith(magic):
                     file = stack.enter_context(unpack(file))
-            left = max(_ALWAYS_ALLOWED, MAX_EXPANSION * self.path.stat().st_size)
+            unpacked = 0
             while block := file.read(size or BLOCK_BYTES):
-                if (left := left - len(block)) < 0:
+                if (unpacked := unpacked + len(block)) > max(_ALWAYS_ALLOWED, MAX_EXPANSION * packed.tell()):
                     raise ValueError(
                         f"{self} unpacks to more than {MAX_EXPANSION:,} times its size; "
                         "if it does hold ticks, unpack it first"

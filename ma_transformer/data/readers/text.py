@@ -243,6 +243,9 @@ class TextTable(Table):
     def _parse_patiently(
         self, block: bytes, start: int, positions: Sequence[int]
     ) -> tuple[list[Any], NDArray[np.int64]]:
+        if block.isspace():
+            self.reading.note("blank lines skipped", block.count(b"\n"))
+            return [pa.array([], pa.string())] * len(positions), np.empty(0, np.int64)
         text = pc.utf8_trim(pc.split_pattern(pa.array([_decode(block)[:-1]]), "\n").flatten(), " \ufeff")
         blank = np.asarray(pc.equal(pc.utf8_trim(text, ' \t,;|"'), ""))
         repeated = np.asarray(pc.equal(pc.utf8_trim_whitespace(text), self.header or "")) & ~blank
