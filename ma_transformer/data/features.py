@@ -101,6 +101,9 @@ def _size_signals(book: Floats, old: Floats, unit: Floats, lot: Floats) -> dict[
         "imbalance": imbalance[0],
         "microprice": _squash(imbalance[0] * (ask[0] - bid[0]) / 2 / unit),
     }
+    # A long queue that is nearly used up says much, and only a plain logarithm tells it from a short one.
+    bid_left, ask_left = (np.log(sizes[0] / lot + 1e-3) for sizes in (bid_sz, ask_sz))
+    signals |= {"touch_skew": bid_left - ask_left, "touch": bid_left + ask_left}
     if len(bid) > 1:
         signals |= {"flow_total": _squash(flow.sum(0)), "flow_mean": _squash(flow).mean(0)}
     for depth in (1, *_depths(len(bid))):
@@ -138,6 +141,7 @@ _EVEN = (
     "sizes",
     "adds",
     "cuts",
+    "touch",
     "recent_ticks",
 )
 _AVERAGED = (

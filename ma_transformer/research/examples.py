@@ -64,6 +64,7 @@ class Task:
     horizons: tuple[Horizon, ...]
     labels: str
     scales: tuple[float, ...] = ()  # of the horizons, then of the side horizons
+    limits: tuple[float, ...] = ()  # at which their targets are clipped
     lengths: tuple[float, ...] = ()  # of the same, in ticks
     tick_seconds: float = 1.0  # the mean time between ticks
 
@@ -88,7 +89,9 @@ class Task:
 
     def examples(self, ticks: pd.DataFrame) -> Examples:
         (x, unit), changes = Featurizer(self.features)(ticks), self.changes(ticks)
-        y = (changes / np.where(unit > 0, unit, np.nan)[:, None] / self.scales).clip(-5, 5)
+        y = (changes / np.where(unit > 0, unit, np.nan)[:, None] / self.scales).clip(
+            np.negative(self.limits), self.limits
+        )
         if self.labels != "change":
             y = np.column_stack([y, *(classify(change, ticks) for change in changes.T[: len(self.horizons)])])
         return Examples(
@@ -99,12 +102,14 @@ class Task:
         )
 
 
-def _scale(change: NDArray[np.float64]) -> float:
-    "The root mean square, which a few wild quotes cannot inflate."
+def _scale_and_limit(change: NDArray[np.float64]) -> tuple[float, float]:
+    "The root mean square, which a few wild quotes cannot inflate, and the multiple of it to clip at."
     size = np.abs(change[np.isfinite(change)])
-    return (
-        float(np.sqrt(np.mean(size.clip(max=np.quantile(size[size > 0], 0.995)) ** 2))) if size.any() else 1.0
-    )
+    if not size.any():
+        return 1.0, 5.0
+    ordinary, wild = np.quantile(size[size > 1e-6 * size.mean()], [0.9, 0.995])
+    scale = float(np.sqrt(np.mean(size.clip(max=wild) ** 2)))
+    return scale, max(float(ordinary) / scale, 5.0)
 
 
 def _length(ticks: pd.DataFrame, horizon: Horizon) -> float:
@@ -130,10 +135,12 @@ def fit_task(
                 f"nothing to learn: the mid never moves over horizon {horizon} in the training ticks"
             )
     unit = np.concatenate([unit for _, _, unit in Featurizer(task.features).signals(train)])
+    scales, limits = zip(*map(_scale_and_limit, changes.T / np.where(unit > 0, unit, np.nan)), strict=True)
     waits = np.diff(time_ns(train))[~session_starts(train)[1:]]
     return replace(
         task,
-        scales=tuple(map(_scale, changes.T / np.where(unit > 0, unit, np.nan))),
+        scales=scales,
+        limits=limits,
         lengths=tuple(_length(train, horizon) for horizon in (*horizons, *task.side_horizons)),
         tick_seconds=max(float(waits.mean()) / 1e9, 1e-9),
     )

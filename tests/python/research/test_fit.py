@@ -114,6 +114,15 @@ def test_classes_of_5_90_and_5_show_the_majority_and_report_the_collapse():
     assert "every call is flat" in scores["note"]
 
 
+def test_targets_keep_a_rare_ordinary_move_whole_and_clip_a_wild_quote():
+    steps = np.zeros(30_000)
+    steps[100::100] = 0.01 * (-1) ** np.arange(299)  # each is 10 standard deviations
+    steps[-50] = 5
+    ticks = book(100 + steps.cumsum(), spread=1)
+    y = examples.fit_task(ticks, (1,), "change").examples(ticks).y[:, 0].nan_to_num()
+    assert y[y != 0].abs().median() == pytest.approx(y.max(), rel=0.01) and 8 < y.max() < 11
+
+
 def test_a_loss_that_is_not_finite_is_reported():
     with pytest.raises(FloatingPointError, match="not finite in epoch 1"):
         quick_fit(TICKS, learning_rate=1e30)
