@@ -119,8 +119,8 @@ def test_targets_keep_a_rare_ordinary_move_whole_and_clip_a_wild_quote():
     steps[100::100] = 0.01 * (-1) ** np.arange(299)  # each is 10 standard deviations
     steps[-50] = 5
     ticks = book(100 + steps.cumsum(), spread=1)
-    y = examples.fit_task(ticks, (1,), "change").examples(ticks).y[:, 0].nan_to_num()
-    assert y[y != 0].abs().median() == pytest.approx(y.max(), rel=0.01) and 8 < y.max() < 11
+    y = examples.fit_task(ticks, (1,), "change").examples(ticks).y[:, 0].nan_to_num().numpy()
+    assert np.median(np.abs(y[y != 0])) == pytest.approx(y.max(), rel=0.01) and 8 < y.max() < 11
 
 
 def test_a_loss_that_is_not_finite_is_reported():
