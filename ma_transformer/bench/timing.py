@@ -34,6 +34,9 @@ def host_wait(device: torch.device) -> Callable[[Any], object] | None:
     return (lambda _: torch.cuda.synchronize()) if device.type == "cuda" else None
 
 # %% ../../nbs/bench/00_timing.ipynb #c6
+_HEAD_START = 5_000_000  # cycles, or about 2.5 ms
+
+
 class Clock:
     "Takes samples, in milliseconds, on one device."
 
@@ -80,6 +83,7 @@ class Clock:
         event: Any = torch.cuda.Event
         pairs = [(event(enable_timing=True), event(enable_timing=True)) for _ in range(count)]
         for start, end in pairs:
+            torch.cuda._sleep(_HEAD_START)
             self._flush.zero_()
             start.record()
             step.call()
@@ -111,7 +115,9 @@ def race(
             elif warmup is None and estimate > 1000:
                 samples[name].append(estimate)  # too long a call to spend on an estimate alone
             calls = clock.calls_per_sample(step, estimate)
-            count = repeats or min(max(int(clock.budget_ms / estimate / calls), 3), 200)
+            count = repeats or min(
+                max(int(clock.budget_ms / estimate / calls), 3), 30 if clock.on_cuda else 200
+            )
             plans[name] = count - len(samples[name]), calls
         except Exception as error:
             failures[name] = reason(error)
