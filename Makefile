@@ -10,13 +10,14 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 ENGINE = build/engine-$(shell $(BIN)/python -c 'import sys; print(sys.implementation.cache_tag)')
-WITH_GTEST := -DMA_TESTS=ON -DCMAKE_PREFIX_PATH="$(CURDIR)/.tools/gtest"
+FIND_TOOLS := -DCMAKE_PREFIX_PATH="$(CURDIR)/.tools/gtest;$(CURDIR)/.tools/nlohmann_json"
+CONFIGURE_TESTS := scripts/with-tool gtest scripts/with-tool nlohmann_json $(BIN)/cmake -S . -DMA_TESTS=ON $(FIND_TOOLS)
 # Test processes run side by side, so each takes one thread unless it asks for more.
 SIDE_BY_SIDE := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
 PYTEST := $(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 .NOTPARALLEL:
-.PHONY: help demo test lab docs figures lint sanitize clean engine install dev export test-notebooks test-python test-cpp
+.PHONY: help demo test lab docs figures lint sanitize example clean engine install dev export test-notebooks test-python test-cpp
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1|\2/p' Makefile | awk -F'|' '{printf "%-21s %s\n", $$1, $$2}'
@@ -33,17 +34,21 @@ test-notebooks: export ## run every notebook, under nbdev and in a Jupyter kerne
 test-python: export ## pytest; the GPU tests skip without a GPU
 	$(PYTEST) tests
 
-test-cpp: engine ## GoogleTest
-	@scripts/with-tool gtest $(BIN)/cmake -S . -B $(ENGINE) $(WITH_GTEST)
+test-cpp: engine ## GoogleTest, which also runs the C++ example
+	@$(CONFIGURE_TESTS) -B $(ENGINE)
 	$(BIN)/cmake --build $(ENGINE)
 	$(BIN)/ctest --test-dir $(ENGINE) --output-on-failure --no-tests=error
 
 sanitize: $(VENV)/.build-tools ## GoogleTest under AddressSanitizer and UndefinedBehaviorSanitizer
-	@scripts/with-tool gtest $(BIN)/cmake -S . -B build/sanitize $(WITH_GTEST) \
-		-DMA_SANITIZE=ON -DMA_CUDA=OFF -DMA_PYTHON=OFF
+	@$(CONFIGURE_TESTS) -B build/sanitize -DMA_SANITIZE=ON -DMA_CUDA=OFF -DMA_PYTHON=OFF
 	$(BIN)/cmake --build build/sanitize
 	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
 		$(BIN)/ctest --test-dir build/sanitize --output-on-failure --no-tests=error
+
+example: $(VENV)/.build-tools ## build the C++ stream and its example, and replay a small stored file
+	@scripts/with-tool nlohmann_json $(BIN)/cmake -S . -B build/stream -DMA_STREAM=ON -DMA_CUDA=OFF $(FIND_TOOLS)
+	$(BIN)/cmake --build build/stream
+	build/stream/ma_replay tests/python/model/version_1.safetensors tests/python/stream/version_1.csv > build/stream/forecasts.csv
 
 lab: dev ## open the notebooks in JupyterLab
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) nbs/index.ipynb
@@ -61,7 +66,7 @@ lint: dev ## formatting, types, layers, the engine's stubs, and that the modules
 	scripts/check-exports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	find csrc tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh' | xargs $(BIN)/clang-format --dry-run --Werror
+	find csrc examples tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh' | xargs $(BIN)/clang-format --dry-run --Werror
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest ma_core

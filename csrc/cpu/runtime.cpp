@@ -19,7 +19,7 @@ constexpr size_t kKeptBuffers = 3;
 
 bool can_run(Isa isa) {
 #ifdef MA_X86
-  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");  // F16C came before both
   if (isa == Isa::Avx2) return avx2;
   if (isa == Isa::Avx512) {
     return avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&

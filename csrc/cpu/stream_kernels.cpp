@@ -1,0 +1,244 @@
+// One tick through a transformer: matrix-vector products, and one query's attention over a ring of keys.
+//
+// Each weight is used once, so the time is that of reading the weights and the cache, mostly from L2. They
+// are read in the order in which they are stored, and sums stay in registers. After a ReLU, the weights of
+// inputs that are zero are not read at all. Keys are stored row by row, so that a scattered pattern reads no
+// more than it sees; a vector of scores comes from one tree of shuffles over as many keys.
+#include "cpu/stream_kernels.hpp"
+
+#include "cpu/half.hpp"
+
+namespace ma_core::cpu::MA_ISA {
+namespace {
+
+using Floats = Vec<float>;
+using Doubles = Vec<double>;
+constexpr int kFloats = kLanes<float>, kDoubles = kLanes<double>;
+constexpr int kSums = 8;  // independent sums that keep the multiply-add units busy
+
+MA_INLINE Floats widen(const float* from) { return load(from); }
+
+MA_INLINE Floats widen(const uint16_t* from) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_cvtph_ps(0xffff, _mm256_loadu_si256(reinterpret_cast<const __m256i*>(from)));
+#elif defined(__F16C__) && defined(__AVX2__)
+  return _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+#else
+  typename VectorOf<int16_t, kFloats>::type halves;  // finite, as `narrow` made them
+  __builtin_memcpy(&halves, from, sizeof halves);
+  const Ints<float> bits = __builtin_convertvector(halves, Ints<float>), size = bits & 0x7fff;
+  const Floats value = size < 0x400 ? __builtin_convertvector(size, Floats) * 0x1p-24f
+                                    : bit_cast<Floats>((size << 13) + (112 << 23));
+  return bit_cast<Floats>(bit_cast<Ints<float> >(value) | (bits & INT32_MIN));
+#endif
+}
+
+MA_INLINE Floats sqrt(Floats x) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(0xffff, x);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(x);
+#elif defined(__SSE2__)
+  return _mm_sqrt_ps(x);
+#else
+  MA_UNROLL for (int lane = 0; lane < kFloats; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  return x;
+#endif
+}
+
+// `combine` of all the lanes, in every lane.
+template <int kStep = kFloats / 2, class Combine>
+MA_INLINE Floats across(Floats a, Combine combine) {
+  Floats b = a;
+  exchange<float, kStep>(a, b, std::make_integer_sequence<int, kFloats>{});
+  if constexpr (kStep > 1) return across<kStep / 2>(combine(a, b), combine);
+  return combine(a, b);
+}
+
+MA_INLINE float total(Floats x) {
+  return across(x, [](Floats a, Floats b) { return a + b; })[0];
+}
+
+// sums += Σ factor(n) · row(n), over kWidth columns. Rows are taken in turn by several sets of sums.
+template <int kWidth, class Row, class Factor>
+MA_INLINE void add_rows(int count, Row row, Factor factor, Floats (&sums)[kWidth / kFloats]) {
+  constexpr int kVectors = kWidth / kFloats, kSets = kVectors < kSums ? kSums / kVectors : 1;
+  Floats sets[kSets][kVectors] = {};
+  const auto add = [&](int n, int set) __attribute__((always_inline)) {
+    const auto* from = row(n);
+    const Floats times = splat(factor(n));
+    MA_UNROLL for (int v = 0; v < kVectors; ++v) sets[set][v] += times * widen(from + v * kFloats);
+  };
+  int n = 0;
+  for (; n + kSets <= count; n += kSets) {
+    MA_UNROLL for (int set = 0; set < kSets; ++set) add(n + set, set);
+  }
+  for (; n < count; ++n) add(n, 0);
+  MA_UNROLL for (int set = 0; set < kSets; ++set) {
+    MA_UNROLL for (int v = 0; v < kVectors; ++v) sums[v] += sets[set][v];
+  }
+}
+
+template <int kWidth, class Weight, class Input>
+MA_INLINE void multiply_panel(const PackedMatrix& m, int first, const float* x, int count, Input input,
+                              float* y) {
+  constexpr int kPart = kWidth < kSums * kFloats ? kWidth : kSums * kFloats;
+  for (int part = 0; part < kWidth; part += kPart) {
+    const Weight* panel = static_cast<const Weight*>(m.weights) + size_t(first) * m.inputs + part;
+    Floats sums[kPart / kFloats];
+    MA_UNROLL for (int v = 0; v < kPart / kFloats; ++v) sums[v] = load(m.bias + first + part + v * kFloats);
+    add_rows<kPart>(
+        count, [&](int n) { return panel + size_t(input(n)) * kWidth; }, [&](int n) { return x[input(n)]; },
+        sums);
+    MA_UNROLL for (int v = 0; v < kPart / kFloats; ++v) store(y + first + part + v * kFloats, sums[v]);
+  }
+}
+
+// The product with the inputs input(0), ..., input(count - 1) alone.
+template <class Weight, class Input>
+void multiply_some(const PackedMatrix& m, const float* x, int count, Input input, float* y) {
+  int first = 0;
+  for (; first + kPanel <= m.outputs; first += kPanel)
+    multiply_panel<kPanel, Weight>(m, first, x, count, input, y);
+  for (; first < m.outputs; first += kPad) multiply_panel<kPad, Weight>(m, first, x, count, input, y);
+}
+
+void multiply(const PackedMatrix& m, const float* x, float* y) {
+  const auto all = [](int n) { return n; };
+  m.half ? multiply_some<uint16_t>(m, x, m.inputs, all, y) : multiply_some<float>(m, x, m.inputs, all, y);
+}
+
+void multiply_rectified(const PackedMatrix& m, const float* x, int32_t* active, float* y) {
+  int count = 0, n = 0;  // a NaN is active, and so reaches the output
+#ifdef __AVX512F__
+  for (; n + kFloats <= m.inputs; n += kFloats) {
+    const __mmask16 mask = _mm512_cmp_ps_mask(load(x + n), Floats{}, _CMP_NLE_UQ);
+    const __m512i indices = bit_cast<__m512i>(iota<int32_t>() + n);
+    _mm512_storeu_si512(active + count, _mm512_maskz_compress_epi32(mask, indices));
+    count += __builtin_popcount(mask);
+  }
+#endif
+  for (; n < m.inputs; ++n) {
+    active[count] = n;
+    count += !(x[n] <= 0);
+  }
+  const auto listed = [active](int n) { return active[n]; };
+  m.half ? multiply_some<uint16_t>(m, x, count, listed, y) : multiply_some<float>(m, x, count, listed, y);
+}
+
+void normalize(const float* x, int width, float* y) {
+  const float share = 1.f / width;
+  Floats sum{}, squares{};
+  for (int n = 0; n < width; n += kFloats) sum += load(x + n);
+  const float mean = total(sum) * share;
+  const auto centred = [&](int n) {
+    return iota<float>() < float(width - n) ? load(x + n) - mean : Floats{};
+  };
+  for (int n = 0; n < width; n += kFloats) squares += centred(n) * centred(n);
+  const float scale = 1 / __builtin_sqrtf(total(squares) * share + 1e-5f);
+  for (int n = 0; n < width; n += kFloats) store(y + n, centred(n) * scale);
+}
+
+void add(const float* x, int width, float* sum) {
+  for (int n = 0; n < width; n += kFloats) store(sum + n, load(sum + n) + load(x + n));
+}
+
+// Partial sums of the query's products with kKeys keys; with kFloats keys, lane n is the product with key n.
+template <int kKeys>
+MA_INLINE Floats products(const float* query, const float* keys, const int32_t* slots, int dim) {
+  if constexpr (kKeys == 1) {
+    const float* key = keys + size_t(*slots) * dim;
+    Floats sum = load(query) * load(key);
+    for (int d = kFloats; d < dim; d += kFloats) sum += load(query + d) * load(key + d);
+    return sum;
+  } else {
+    Floats a = products<kKeys / 2>(query, keys, slots, dim);
+    Floats b = products<kKeys / 2>(query, keys, slots + kKeys / 2, dim);
+    exchange<float, kKeys / 2>(a, b, std::make_integer_sequence<int, kFloats>{});
+    return a + b;
+  }
+}
+
+// kDim is the head's padded dim, or 0 for any.
+template <int kDim>
+void attend_as(const HeadQuery& head, const VisibleKeys& visible, float* __restrict scores,
+               float* __restrict out) {
+  const int dim = kDim ? kDim : head.dim, count = visible.count;
+  const float *const query = head.query, *const keys = head.keys, *const ages = visible.ages;
+  const int32_t* const slots = visible.slots;
+  Floats highest = splat(-kInfinity<float>), sum{};
+  for (int n = 0; n < count; n += kFloats) {
+    Floats score = products<kFloats>(query, keys, slots + n, dim) - head.slope * load(visible.lags + n);
+    if (ages) score -= head.decay * load(ages + n);
+    score = iota<float>() < float(count - n) ? score : splat(-kInfinity<float>);
+    highest = max(highest, score);
+    store(scores + n, score);
+  }
+  highest = across(highest, [](Floats a, Floats b) { return max(a, b); });
+  for (int n = 0; n < count; n += kFloats) {
+    const Floats weights = exp2(load(scores + n) - highest);
+    sum += weights;
+    store(scores + n, weights);
+  }
+  const float share = count ? 1 / total(sum) : 0;
+  constexpr int kPart = !kDim ? kPad : kDim < kSums * kFloats ? kDim : kSums * kFloats;
+  for (int part = 0; part < dim; part += kPart) {
+    const float* values = head.values + part;
+    Floats sums[kPart / kFloats] = {};
+    add_rows<kPart>(
+        count, [&](int n) { return values + size_t(slots[n]) * dim; }, [&](int n) { return scores[n]; },
+        sums);
+    MA_UNROLL for (int v = 0; v < kPart / kFloats; ++v) store(out + part + v * kFloats, sums[v] * share);
+  }
+}
+
+void attend(const HeadQuery& head, const VisibleKeys& visible, float* scores, float* out) {
+  [[maybe_unused]] const FlushToZero flush;
+  (head.dim == 16   ? attend_as<16>
+   : head.dim == 32 ? attend_as<32>
+   : head.dim == 64 ? attend_as<64>
+                    : attend_as<0>)(head, visible, scores, out);
+}
+
+void squash(double* x, int count) {
+  for (int n = 0; n < count; n += kDoubles) {
+    const Doubles value = load(x + n), size = abs<double>(value), logged = log<double>(1.0 + size);
+    store(x + n, size < kInfinity<double> ? (value < 0 ? -logged : logged) : value);
+  }
+}
+
+void scale_inputs(const InputScalers& scalers, const double* signals, double* averages, float* inputs) {
+  [[maybe_unused]] const FlushToZero flush;
+  const InputScalers s = scalers;
+  for (int n = 0; n < s.count; n += kDoubles) {
+    Doubles signal;
+    MA_UNROLL for (int lane = 0; lane < kDoubles; ++lane) signal[lane] = signals[s.signals[n + lane]];
+    signal -= load(s.centres + n);
+    signal = abs<double>(signal) < kInfinity<double> ? signal : Doubles{};
+    const Doubles rate = load(s.rates + n), average = rate * signal + (1.0 - rate) * load(averages + n);
+    store(averages + n, average);
+    const Doubles z = -max(splat(-s.clip), -max(splat(-s.clip), average * load(s.gains + n)));
+    const auto narrowed = __builtin_convertvector(z, typename VectorOf<float, kDoubles>::type);
+    __builtin_memcpy(inputs + n, &narrowed, sizeof narrowed);
+  }
+  for (int n = 0; n < s.count; n += kFloats) {
+    const Floats z = load(inputs + n);
+    store(inputs + n, abs<float>(z) < 1e-15f ? Floats{} : z / sqrt(sqrt(1.f + z * z)));
+  }
+}
+
+bool narrow(const float* from, size_t count, uint16_t* to) {
+  bool fits = true;
+  for (size_t n = 0; n < count; ++n) {
+    to[n] = Float16(from[n]).bits;
+    fits &= (to[n] & 0x7fff) < 0x7c00;
+  }
+  return fits;
+}
+
+}  // namespace
+
+const StreamKernels kStream{multiply, multiply_rectified, normalize, add, attend,
+                            squash,   scale_inputs,       narrow};
+
+}  // namespace ma_core::cpu::MA_ISA

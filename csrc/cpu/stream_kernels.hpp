@@ -1,0 +1,71 @@
+// The kernels of one tick, built once for each instruction set. Every vector that they are handed is padded
+// to a multiple of kPad elements.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ma_core::cpu {
+
+constexpr int kPad = 16;    // floats in a cache line, and in the widest vector
+constexpr int kPanel = 64;  // outputs whose sums fit in registers
+
+// y = W x + bias. W is cut into panels of kPanel outputs, then of kPad; a panel is stored input by input.
+struct PackedMatrix {
+  const void* weights;
+  const float* bias;
+  int inputs, outputs;  // outputs is padded
+  bool half;            // whether the weights are float16
+};
+
+// The keys that one query sees. The padding repeats a visible slot, so no other slot is ever read.
+struct VisibleKeys {
+  int count;
+  const int32_t* slots;
+  const float* lags;  // i - j
+  const float* ages;  // t_i - t_j in seconds, or null without decay
+};
+
+// One head's query against its cache. Scores, slope and decay are in units of log 2.
+struct HeadQuery {
+  int dim;  // padded with zeros
+  const float* query;
+  const float *keys, *values;  // [slot, dim]
+  float slope, decay;
+};
+
+// input = z / (1 + z²)^¼, with z = clip(gain · the moving average of (signal - centre)).
+struct InputScalers {
+  int count;  // padded
+  const int32_t* signals;
+  const double *centres, *rates, *gains;
+  double clip;
+};
+
+struct StreamKernels {
+  void (*multiply)(const PackedMatrix&, const float* x, float* y);
+  // The same for max(x, 0). `active` is room for an index of each input.
+  void (*multiply_rectified)(const PackedMatrix&, const float* x, int32_t* active, float* y);
+  // LayerNorm without gain or bias. The padding of x must be zero, and that of y becomes so.
+  void (*normalize)(const float* x, int width, float* y);
+  void (*add)(const float* x, int width, float* sum);
+  // `scores` is room for a float for each key.
+  void (*attend)(const HeadQuery&, const VisibleKeys&, float* scores, float* out);
+  // x = sign(x) log(1 + |x|)
+  void (*squash)(double* x, int count);
+  void (*scale_inputs)(const InputScalers&, const double* signals, double* averages, float* inputs);
+  // False if a number is too large for float16.
+  bool (*narrow)(const float* from, size_t count, uint16_t* to);
+};
+
+namespace avx512 {
+extern const StreamKernels kStream;
+}
+namespace avx2 {
+extern const StreamKernels kStream;
+}
+namespace baseline {
+extern const StreamKernels kStream;
+}
+
+}  // namespace ma_core::cpu

@@ -1,0 +1,65 @@
+#include "stream/network.hpp"
+
+#include <algorithm>
+
+namespace ma_core::stream {
+
+Network::Network(Builder& builder, int inputs, int outputs)
+    : width_(builder.width),
+      inputs_(inputs),
+      outputs_(outputs),
+      layers_(static_cast<int>(builder.config["layers"].integer(1, 128))) {
+  embed_ = make_linear(builder, "embed", inputs, width_);
+  for (int layer = 0; layer < layers_; ++layer) {
+    const std::string block = join("blocks.", layer);
+    branches_.push_back(make_attention(builder, block));
+    branches_.push_back(make_feed_forward(builder, block));
+  }
+  head_ = make_exact_linear(builder, "head", width_, outputs, true);
+
+  const Setting& taps = builder.bundle.description["taps"];
+  HistoryPlan& history = builder.plan.history;
+  for (const Setting& lag : taps["lags"].items(256)) {
+    tap_lags_.push_back(std::min(lag.integer(1), kFar));
+    history.longest_lag = std::max(history.longest_lag, tap_lags_.back());
+  }
+  for (const Setting& input : taps["inputs"].items(inputs))
+    tapped_.push_back(static_cast<int>(input.integer(0, inputs - 1)));
+  if (!tap_lags_.empty()) taps_ = history.add_lane(tapped_.size());
+  const int regressors = inputs + static_cast<int>(tap_lags_.size() * tapped_.size());
+  linear_path_ = make_exact_linear(builder, "linear", regressors, outputs, false);
+
+  regressors_ = builder.scratch(regressors);
+  for (Scratch* place : {&residual_, &normalized_, &change_}) *place = builder.scratch(width_);
+  for (Scratch* place : {&from_head_, &from_path_}) *place = builder.scratch(outputs);
+}
+
+// Remembers the tapped inputs, and puts their earlier values after the inputs.
+void Network::add_taps(const Step& step) const {
+  float *x = step[regressors_], *newest = step.history.row(taps_);
+  for (const int input : tapped_) *newest++ = x[input];
+  x += inputs_;
+  for (const int64_t lag : tap_lags_) {
+    x = lag < step.history.ticks() ? std::copy_n(step.history.row(taps_, lag), tapped_.size(), x)
+                                   : std::fill_n(x, tapped_.size(), 0.f);
+  }
+}
+
+const float* Network::apply(const Step& step) const {
+  const cpu::StreamKernels& kernels = step.kernels;
+  float *residual = step[residual_], *normalized = step[normalized_], *change = step[change_];
+  if (!tap_lags_.empty()) add_taps(step);
+  embed_->apply(step, step[regressors_], residual);
+  for (const auto& branch : branches_) {
+    kernels.normalize(residual, width_, normalized);
+    branch->apply(step, normalized, change);
+    kernels.add(change, width_, residual);
+  }
+  kernels.normalize(residual, width_, normalized);
+  head_->apply(step, normalized, step[from_head_]);
+  linear_path_->apply(step, step[regressors_], step[from_path_]);
+  kernels.add(step[from_path_], outputs_, step[from_head_]);
+  return step[from_head_];
+}
+
+}  // namespace ma_core::stream

@@ -1,0 +1,29 @@
+// The network of ma_transformer/model/network.py, for one tick.
+#pragma once
+
+#include "stream/layer.hpp"
+
+namespace ma_core::stream {
+
+class Network {
+ public:
+  Network(Builder& builder, int inputs, int outputs);
+
+  int layers() const { return layers_; }
+  // Where the tick's inputs go before `apply`.
+  float* inputs(const Step& step) const { return step[regressors_]; }
+  const float* apply(const Step& step) const;
+
+ private:
+  void add_taps(const Step& step) const;
+
+  int width_, inputs_, outputs_, layers_;
+  std::unique_ptr<Linear> embed_, head_, linear_path_;
+  std::vector<std::unique_ptr<Branch>> branches_;  // each block's mixer, then its feed-forward layer
+  std::vector<int64_t> tap_lags_;
+  std::vector<int> tapped_;
+  Lane taps_;
+  Scratch regressors_, residual_, normalized_, change_, from_head_, from_path_;
+};
+
+}  // namespace ma_core::stream
