@@ -76,7 +76,7 @@ _READING: dict[str, tuple[Any, str]] = {
     "levels": (int, "How many levels of the book to keep."),
     "session_gap": (str, "A longer silence ends a session; by default 1h."),
     "symbol": (str, "The symbol, for a file that names none."),
-    "unit": (str, "The unit of times that are numbers: s, ms, us or ns."),
+    "unit": (str, "The unit of times that are numbers: s, ms, us, ns, hhmmss or days."),
     "dayfirst": (bool, "Whether 01/02/2024 is in February."),
     "decimal": (str, "The decimal mark, where the file leaves it open."),
 }

@@ -46,7 +46,7 @@ def read_ticks(
     levels: int | None = None,  # by default all that a file has, and 10 for a rebuilt book
     session_gap: Any = "1h",  # a longer silence ends a session
     symbol: str | None = None,  # for files with no column of symbols; by default from the file's name
-    unit: str | None = None,  # of times that are numbers: "s", "ms", "us" or "ns"; by default from their size
+    unit: str | None = None,  # of times that are numbers: "s", "ms", "us", "ns", "hhmmss" or "days"
     dayfirst: bool | None = None,  # whether 01/02/2024 is in February
     decimal: str | None = None,  # "." or ",", where the file leaves it open
 ) -> pd.DataFrame:

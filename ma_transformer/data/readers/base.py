@@ -59,7 +59,8 @@ class Options:
         duration_ns(self.session_gap, "session_gap")
         if self.levels is not None:
             check_count(self.levels, "levels", 1, MAX_LEVELS)
-        for name, allowed in (("unit", [*UNITS]), ("dayfirst", [True, False]), ("decimal", [".", ","])):
+        units = [*UNITS, "days", "hhmmss"]
+        for name, allowed in (("unit", units), ("dayfirst", [True, False]), ("decimal", [".", ","])):
             if getattr(self, name) not in (None, *allowed):
                 raise ValueError(f"{name} must be one of {allowed}; got {getattr(self, name)!r}")
         if not isinstance(self.columns, Mapping | None):
@@ -187,6 +188,7 @@ class Table(ABC):
 
 # %% ../../../nbs/data/readers/01_base.ipynb #c10
 MISSING = ["", "nan", "NaN", "NAN", "NA", "na", "N/A", "n/a", "#N/A", "null", "NULL", "None", "<NA>", "\\N"]
+MISSING += ["-", "--", ".", "#N/A N/A"]  # as spreadsheets, SAS and Bloomberg write it
 _SIDES = {
     **dict.fromkeys(["buy", "b", "bid", "bids", "buyer", "bought", "1", "+1", "1.0"], 1),
     **dict.fromkeys(["sell", "s", "a", "ask", "asks", "offer", "seller", "sold", "-1", "-1.0"], -1),
@@ -208,6 +210,8 @@ def plain_numbers(text: Any, decimal: str) -> Any:
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.replace_substring(pc.utf8_normalize(text, "NFKC"), "\u2212", "-")
     text = pc.utf8_trim(text, ' "$€£¥')
+    if pc.any(pc.match_substring_regex(text, "[($€£¥]")).as_py():  # an accountant's (1.50), or -$1.50
+        text = pc.replace_substring_regex(text, r"^\([$€£¥]?([\d.,' ]+)[$€£¥]?\)$|^-[$€£¥](.*)$", r"-\1\2")
     if pc.any(pc.match_substring_regex(text, "[, ']" if decimal == "." else "[. ']")).as_py():
         mark = "[, ']" if decimal == "." else "[. ']"
         grouped = pc.match_substring_regex(text, rf"^[-+]?[1-9]\d{{0,2}}({mark}\d{{3}})+(\{decimal}\d*)?$")
@@ -231,12 +235,14 @@ class Batch:
     def __getitem__(self, name: str) -> Any:
         return self.columns[self.table.position(name)]
 
+    def error(self, row: int, name: str, problem: str) -> ValueError:
+        value = self[name].slice(row, 1).cast(pa.string())[0].as_py() or ""
+        return ValueError(f"{self.table.place(self.lines[row])}: {name} is {value[:60]!r}, {problem}")
+
     def refuse(self, wrong: Any, name: str, problem: str) -> None:
         "Raise for the first row that is `wrong`, showing its value."
         if (wrong := np.asarray(wrong)).any():
-            row = int(wrong.argmax())
-            value = self[name].slice(row, 1).cast(pa.string())[0].as_py() or ""
-            raise ValueError(f"{self.table.place(self.lines[row])}: {name} is {value[:60]!r}, {problem}")
+            raise self.error(int(wrong.argmax()), name, problem)
 
     def note(self, what: str, rows: NDArray[np.bool_], warn: bool = False) -> None:
         lines = self.lines[rows]

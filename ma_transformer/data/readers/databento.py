@@ -6,6 +6,7 @@
 __all__ = ['DATABENTO', 'read_databento']
 
 # %% ../../../nbs/data/readers/12_databento.ipynb #c2
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -161,11 +162,22 @@ def read_databento(table: Table) -> Iterator[Chunk]:
     )
 
 
+def _is_cut_down(table: Table) -> bool:
+    "Whether a table holds Databento's book, with some of the other fields taken out and none added."
+    fields = r"ts_(recv|event|in_delta)|(bid|ask)_(px|sz|ct)_\d\d|symbol|instrument_id|flags|sequence|depth|"
+    return table.has(*book_columns(1)) and all(re.fullmatch(fields, name) for name in table.names)
+
+
 DATABENTO = Format(
     "databento",
     lambda table: (
         (table.has("ts_event") or table.has("ts_recv"))
-        and (table.has("rtype") or table.has("publisher_id") or table.has("action", "side", "price", "size"))
+        and (
+            table.has("rtype")
+            or table.has("publisher_id")
+            or table.has("action", "side", "price", "size")
+            or _is_cut_down(table)
+        )
     ),
     read_databento,
 )

@@ -107,7 +107,7 @@ class Feed:
             for code, low, high in zip(symbol[first].tolist(), lows, highs, strict=True):
                 span = spans.setdefault((code, quoted), [low, high])
                 span[:] = min(span[0], low), max(span[1], high)
-            yield chunk | {"file": np.full(rows, self.number, np.int32), "quoted": np.full(rows, quoted)}
+            yield {"quoted": np.full(rows, quoted)} | chunk | {"file": np.full(rows, self.number, np.int32)}
         reading.note("empty files", not spans, [self.table.label], warn=True)
         if self.table.source is not None:
             reading.spans += [[*kind, *span, self.table.label] for kind, span in spans.items()]

@@ -10,7 +10,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
-from .base import MAX_LEVELS, Chunk, Format, Table, key
+import numpy as np
+
+from .base import MAX_LEVELS, Batch, Chunk, Format, Table, key
 from .mapped import read_mapped
 from ..schema import TRADE_COLUMNS, book_levels
 
@@ -32,7 +34,11 @@ _BOOK_NAMES = [
 
 def book_column(name: str) -> tuple[str, int | None, int] | None:
     "The field (such as `bid_px`), the level as the name counts it, and how loosely the name fits."
-    letters = re.sub("best|top|level|lvl|lv", "", key(re.sub(r"\([^\d)]*\)\s*$", "", name)))
+    name = re.sub(
+        r"(?i)\([^\d)]*\)\s*$|[_ ](usd[tc]?|eur|gbp|jpy|btc|eth)$|^quotes?[._ ](?=bid|ask)", "", name
+    )
+    letters = re.sub("best|top|level|lvl|lv", "", key(name))
+    letters = re.sub("^nbo", "ask", re.sub("^nbb(?!o)", "bid", re.sub("^(nbbo|national)", "", letters)))
     numbers = re.findall("[0-9]+", letters)
     for number, pattern in enumerate(_BOOK_NAMES):
         if len(numbers) < 2 and (match := pattern.fullmatch(re.sub("[0-9]", "", letters))):
@@ -84,13 +90,16 @@ def _book(table: Table, free: Sequence[str], given: dict[str, str]) -> dict[str,
     return {ours: name for ours, name in book.items() if 0 < book_levels([ours]) <= depth}
 
 # %% ../../../nbs/data/readers/18_generic.ipynb #c6
-_RECEIVER = "(local|recv|received?|receipt|arrival|capture|coinapi|sip)"
+_RECEIVER = "(local|recv|received?|receipt|arrival|capture|coinapi|sip|init)"
 _RECEIVED = f"{_RECEIVER}(time(stamp)?|ts|at)|(ts|time){_RECEIVER}"
 _STAMP = "(gmt|utc|unix|epoch|quote|tick|trade)?(time(stamp)?|datetime|ts|dt|epoch|unix)(utc|gmt|[mun]?s)?"
 _SPELLINGS = {
     "time": [_RECEIVED, "timemsc", "timestamp|datetime", _STAMP, "(etc)?(utc|gmt)"],
     "exchange_time": ["(exch(ange)?|event|origin|participant)(time(stamp)?|ts)|(ts|time)(event|exchange)"],
-    "date": ["date|day|trad(e|ing)(date|day)"],
+    "date": [
+        "date|day|trad(e|ing)(date|day)",
+        "(quote|business|session|utc|gmt|local)?date([gl]|utc|gmt|yyyymmdd)?",
+    ],
     "milliseconds": ["(update|time)?milli(s|secs?|seconds?)"],
     "symbol": [
         "symbol",
@@ -163,10 +172,15 @@ def match_columns(table: Table) -> tuple[dict[str, str], list[str]]:
         _book(table, free, {ours: name for ours, name in given.items() if book_levels([ours])}) | columns
     )
     free, has_book = [name for name in free if name not in columns.values()], book_levels(columns) > 0
+    more = _WITHOUT_BOOK if not has_book else {"trade_sz": ["volume"]} if table.has("#RIC", "Type") else {}
+    of_orders = has_book and (
+        table.has("order id") or table.has("action")
+    )  # the price and size are an order's
     for ours, spellings in _SPELLINGS.items():
         if ours not in columns:
+            plainest = of_orders and ours in TRADE_COLUMNS
             columns |= _first(
-                table, free, ours, spellings + ([] if has_book else _WITHOUT_BOOK.get(ours, []))
+                table, free, ours, spellings[:1] if plainest else spellings + more.get(ours, [])
             )
     if "time" not in columns:
         columns |= _times(table, free, columns)
@@ -192,6 +206,52 @@ def match_columns(table: Table) -> tuple[dict[str, str], list[str]]:
     return columns, free
 
 # %% ../../../nbs/data/readers/18_generic.ipynb #c8
+_ZONES = {"utc": "UTC", "gmt": "UTC", "eet": "Europe/Athens", "cet": "Europe/Berlin", "jst": "Asia/Tokyo"}
+_ZONES |= dict.fromkeys(["et", "est", "edt", "eastern"], "America/New_York")
+
+
+def _zone(name: str) -> str | None:
+    "The zone that the name of a column of times gives, as in `Time (ET)`."
+    return next((_ZONES[word] for word in re.findall("[a-z]+", name.lower()) if word in _ZONES), None)
+
+
+def _checked(batch: Batch, chunk: Chunk, columns: dict[str, str], telling: Sequence[str]) -> Chunk:
+    "`chunk`, after a look for signs that the columns do not mean what their names suggest."
+    codes, words = batch.words(telling[0]) if telling else (np.zeros(len(batch), np.int32), [""])
+    if "bid_px_00" in chunk:
+        crossed = chunk["bid_px_00"] > chunk["ask_px_00"]
+        batch.note(
+            "bids above the ask in most rows (columns= can swap them)",
+            crossed & (crossed.mean() > 0.5),
+            warn=True,
+        )
+        if len(words) > 1 and "trade_px" not in chunk:
+            _, first, symbol = np.unique(chunk["symbol"], return_index=True, return_inverse=True)
+            batch.note(
+                f"quotes of another {telling[0]!r}, read into the same book",
+                codes != codes[first][symbol],
+                warn=True,
+            )
+    elif "trade_px" not in (batch.table.reading.options.columns or {}):
+        quotes = np.array([bool(re.search("(?i)bid|ask|offer|quote", word)) for word in words])
+        if quotes.any() and not all(
+            re.fullmatch("(?i)bid|ask", word) for word in words
+        ):  # alone, those are sides
+            problem = "so quotes and trades share the columns; give the bid and the ask columns of their own"
+            batch.refuse(quotes[codes], telling[0], problem)
+    if (
+        key(columns.get("trade_side", "trade_side")) in ("side", "direction")
+        and (chunk["trade_side"] >= 0).all()
+    ):
+        codes, words = batch.words(columns["trade_side"])
+        batch.note(
+            "trades whose side is 0, read as unknown",
+            np.isin(words, ["0", "0.0"])[codes] & (chunk["trade_sz"] > 0),
+            warn=True,
+        )
+    return chunk
+
+
 def read_table(table: Table) -> Iterator[Chunk]:
     "The rows of a table in no vendor's format."
     if not table.names and not table.reading.options.columns:
@@ -209,18 +269,21 @@ def read_table(table: Table) -> Iterator[Chunk]:
     own = [name for name in own if name not in taken and not book_levels([name])]
     for name in free:
         table.reading.note(f"files whose column {name[:40]!r} was left out", name not in own)
-    if "bid_px_00" in columns and "bid_sz_00" not in columns:
+    if "bid_px_00" in columns and not {"bid_sz_00", "ask_sz_00"} <= set(columns):
         for name in [name for name in own if re.search("bid|ask", key(name)) and not book_column(name)][:1]:
             table.reading.note(
                 f"files read without sizes (if {name[:40]!r} is one, pass columns=)", warn=True
             )
-    zone = re.search(r"\((UTC|GMT|EET|CET)\)$|(?<![a-z])(utc|gmt)(?![a-z])", columns["time"], re.IGNORECASE)
-    tz = (
-        {"EET": "Europe/Athens", "CET": "Europe/Berlin"}.get(zone[0].strip("()").upper(), "UTC")
-        if zone
-        else None
+    if "bid_px_00" in columns and table.has("order id", "direction"):
+        note = "files like LOBSTER's two joined, read with unscaled prices and no trades (pass the two)"
+        table.reading.note(note, warn=True)
+    words = [name for name in free if name not in table.number_columns and table.names.count(name) == 1]
+    telling = (
+        "ex|exch|exchange|venue" if "bid_px_00" in columns else "(event|tick|msg|message|record)?type|event"
     )
-    return (chunk for _, chunk in read_mapped(table, columns, tz, own=own))
+    also = [name for name in words if re.fullmatch(telling, key(name))][:1]
+    rows = read_mapped(table, columns, _zone(columns["time"]), also=also, own=own)
+    return (_checked(batch, chunk, columns, also) for batch, chunk in rows)
 
 
 TABLE = Format("table", lambda table: True, read_table)

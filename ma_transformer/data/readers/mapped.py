@@ -16,9 +16,12 @@ from numpy.typing import NDArray
 
 from .base import MAX_LEVELS, OWN, Batch, Chunk, Table, key, symbol_in_name
 from .times import Clock
-from ..schema import book_levels
+from ..schema import book_levels, run_starts
 
 # %% ../../../nbs/data/readers/06_mapped.ipynb #c4
+_MINUTE = 60 * 10**9
+
+
 def _side_of_level(batch: Batch, price_name: str, size_name: str | None, best: bool) -> tuple[Any, Any]:
     price = batch.numbers(price_name)
     size = batch.sizes(size_name) if size_name else np.full(len(batch), np.nan)
@@ -54,6 +57,25 @@ def _trades(batch: Batch, columns: Mapping[str, str]) -> Chunk:
         "trade_sz": np.nan_to_num(size),
         "trade_side": side * traded,
     }
+
+
+def _trades_alone(batch: Batch, columns: Mapping[str, str], chunk: Chunk) -> NDArray[np.bool_]:
+    "The trades whose rows leave the quote blank, which is not to say that the book is empty."
+    alone = np.isnan(chunk["bid_px_00"]) & np.isnan(chunk["ask_px_00"]) & ~np.isnan(chunk["trade_px"])
+    for name in {"bid_sz_00", "ask_sz_00"} & set(columns) if alone.any() else ():
+        alone &= np.isnan(batch.numbers(columns[name]))
+    return np.asarray(alone)
+
+
+def _note_lost_seconds(batch: Batch, chunk: Chunk) -> None:
+    time = chunk["time"]
+    if len(time) > 9 and not (time[:10] % _MINUTE).any() and not (time % _MINUTE).any():
+        tied = ~run_starts(chunk["symbol"], time)
+        batch.note(
+            "rows that share a stamp without seconds, which a spreadsheet may have cut off",
+            tied & (tied.mean() > 0.5),
+            warn=True,
+        )
 
 
 def _own_column(batch: Batch, name: str) -> NDArray[np.float64]:
@@ -98,6 +120,8 @@ def read_mapped(
                 extra = batch.integers(columns[name])
                 batch.refuse((extra < 0) | (extra >= 10**9 // unit), columns[name], "not a part of a second")
                 chunk["time"] = chunk["time"] + extra * unit * (chunk["time"] % (1000 * unit) == 0)
+        if str(batch[columns["time"]].type) == "string":
+            _note_lost_seconds(batch, chunk)
         for level in range(levels):
             for side in ("bid", "ask"):
                 price, size = f"{side}_px_{level:02}", f"{side}_sz_{level:02}"
@@ -106,6 +130,9 @@ def read_mapped(
                 )
         if "trade_px" in columns:
             chunk |= _trades(batch, columns)
+            if levels and (unquoted := _trades_alone(batch, columns, chunk)).any():
+                batch.note("trades without a quote, given the one before them", unquoted)
+                chunk["quoted"] = ~unquoted
         if "exchange_time" in columns:
             chunk["exchange_time"] = exchange_clock.optional(batch)
         chunk |= {name: batch.integers(columns[name]) for name in ("session", "sequence") if name in columns}

@@ -25,16 +25,16 @@ _SPELLINGS = {
     "symbol": ["SYMBOL", "SYM_ROOT"],
 }
 _QUOTES = {
-    "bid_px_00": ["BID"],
-    "ask_px_00": ["OFR", "ASK"],
-    "bid_sz_00": ["BIDSIZ"],
-    "ask_sz_00": ["OFRSIZ", "ASKSIZ"],
+    "bid_px_00": ["BID", "BID_PRICE"],
+    "ask_px_00": ["OFR", "ASK", "OFFER_PRICE"],
+    "bid_sz_00": ["BIDSIZ", "BID_SIZE"],
+    "ask_sz_00": ["OFRSIZ", "ASKSIZ", "OFFER_SIZE"],
 }
 _BEST = {
     ours: [f"BEST_{name}{ending}" for name in names for ending in ("", "ESHARES")]
     for ours, names in _QUOTES.items()
 }
-_TRADES = {"trade_px": ["PRICE"], "trade_sz": ["SIZE"]}
+_TRADES = {"trade_px": ["PRICE", "TRADE_PRICE"], "trade_sz": ["SIZE", "TRADE_VOLUME"]}
 
 
 def _share_class(root: str, suffix: str) -> str:
@@ -43,15 +43,17 @@ def _share_class(root: str, suffix: str) -> str:
 
 def read_taq(table: Table) -> Iterator[Chunk]:
     "The best quote across exchanges after each row, or the trades."
-    kind = _BEST if table.has("BEST_BID") else _QUOTES if table.has("BID") else _TRADES
-    is_quotes, spellings = kind is _QUOTES, _SPELLINGS | kind
+    kinds = [kind for kind in (_BEST, _QUOTES, _TRADES) if any(map(table.has, next(iter(kind.values()))))]
+    kind = (kinds or [_TRADES])[0] | (_TRADES if table.has("PRICE", "SIZE") else {})
+    is_quotes, spellings = kind == _QUOTES, _SPELLINGS | kind
+    exchange = "EX" if table.has("EX") else "EXCHANGE"
     columns = {
         ours: next(filter(table.has, names), names[0])
         for ours, names in spellings.items()
         if ours in ("time", *kind) or any(map(table.has, names))
     }
     books, venues, days = Books(table, levels=1), dict[str, int](), dict[int, int]()
-    also = ["EX"] * is_quotes + ["SYM_SUFFIX"] * table.has("SYM_SUFFIX")
+    also = [exchange] * is_quotes + ["SYM_SUFFIX"] * table.has("SYM_SUFFIX")
     for batch, chunk in read_mapped(table, columns, "America/New_York", also=also):
         if table.has("SYM_SUFFIX"):
             chunk["symbol"] = batch.qualified(chunk["symbol"], "SYM_SUFFIX", _share_class)
@@ -59,7 +61,7 @@ def read_taq(table: Table) -> Iterator[Chunk]:
             yield chunk
             continue
         table.reading.note("quotes of single exchanges, consolidated into the best across them", len(batch))
-        codes, names = batch.words("EX")
+        codes, names = batch.words(exchange)
         chunk["venue"] = np.array([venues.setdefault(name.upper(), len(venues)) for name in names])[codes]
         rows = take(chunk, np.argsort(chunk["symbol"], kind="stable"))
         symbol, venue, first = rows["symbol"], rows.pop("venue"), run_starts(rows["symbol"])
@@ -88,5 +90,7 @@ _SIGNS = [
     ("EX", "PRICE", "SIZE"),
     ("TIME_M", "BEST_BID"),
     ("TIME_M", "PRICE", "SIZE"),
+    ("EXCHANGE", "OFFER_PRICE", "QUOTE_CONDITION"),  # NYSE's daily files
+    ("EXCHANGE", "TRADE_PRICE", "SALE_CONDITION"),
 ]
 TAQ = Format("taq", lambda table: any(table.has(*names) for names in _SIGNS), read_taq)

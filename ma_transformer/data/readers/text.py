@@ -20,7 +20,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pyarrow import csv as arrow_csv
 
-from .base import MISSING, NUMBER, Reading, Table
+from .base import MISSING, NUMBER, PLACES_KEPT, Reading, Table
 from .plain import in_threads, parse_plain
 from .sources import Source
 
@@ -93,7 +93,9 @@ def _cells(line: str, separator: str) -> list[str]:
     if '"' in line or separator == " ":
         with suppress(csv.Error, ValueError):
             cells = next(csv.reader([line.strip(" ")], delimiter=separator, skipinitialspace=True))
-    return list(map(str.strip, cells))
+    return [
+        re.sub(r"^\(([\d.,]+)\)$", r"-\1", cell.strip()) if "(" in cell else cell.strip() for cell in cells
+    ]
 
 
 def _values(cells: Sequence[str]) -> int:
@@ -110,19 +112,38 @@ def _separator(lines: Sequence[str]) -> tuple[str, int]:
     return ",", 1
 
 
+def _is_title(row: Sequence[str], last: Sequence[str]) -> bool:
+    "Whether a row such as `From,2024-01-02,To,2024-01-03` has labels where the `last` one has values."
+    labels = [
+        cell not in MISSING and _values([cell]) < _values([below])
+        for cell, below in zip(row, last, strict=False)
+    ]
+    return labels[0] and sum(labels) > 1
+
+
+def _could_name(row: Sequence[str], width: int) -> bool:
+    "Whether a row of words has a name for each of so many columns, or sounds like market data."
+    named = len(_cells_filled(row))
+    return named >= max(width - 1, min(width, 3)) or sum(bool(_MARKET_WORD.search(cell)) for cell in row) > 1
+
+
 def _header(rows: Sequence[Sequence[str]], width: int) -> tuple[int | None, int]:
     "The index of the header, if there is one, and of the first row of data."
-    if len(rows) > 1 and list(rows[0]) == [str(column) for column in range(width)]:
+    numbers = [str(column) for column in range(width)]
+    if len(rows) > 1 and list(rows[0]) in (numbers, ["", *numbers[:-1]]):
         return None, 1  # how pandas saves columns that have no names
-    data = next((n for n, row in enumerate(rows) if len(row) == width and _values(row) > 1), len(rows))
+    whole = [n for n, row in enumerate(rows) if len(row) == width and _values(row) > 1]
+    data = next((n for n in whole if not _is_title(rows[n], rows[whole[-1]])), len(rows))
+    filled = len(_cells_filled(rows[data])) if whole else width
     scores = {
         n: (sum(bool(_MARKET_WORD.search(cell)) for cell in set(row)), len(set(row) - {""}), n)
         for n, row in enumerate(rows[:data])
-        if not _values(row) and 2 * sum(map(bool, row)) >= max(width, 3)
+        if not _values(row) and 2 * sum(map(bool, row)) >= max(width, 3) and _could_name(row, filled)
     }
     header = max(scores, key=lambda n: scores[n], default=None)
     if header is None:
-        return None, next((n for n, row in enumerate(rows[:data]) if _values(row[:1])), data)
+        damaged = (n for n, row in enumerate(rows[:data]) if _values(row[:1]) and any(row[1:]))
+        return None, next(damaged, data)
     return header, next((n for n in range(header + 1, data) if _values(rows[n])), data)
 
 
@@ -152,6 +173,23 @@ def _decimal(rows: Sequence[Sequence[str]], separator: str, source: Source) -> s
     return None if separator == ";" and re.search(r"^-?\d+\.\d{3}$", cells, re.MULTILINE) else "."
 
 # %% ../../../nbs/data/readers/02_text.ipynb #c8
+def _margin(rows: Sequence[Sequence[str]], data: int) -> int:
+    "How many columns of a table without a header come before it: empty ones, or the index that pandas adds."
+    if data and list(rows[0][:3]) == ["", "0", "1"]:
+        return 1
+    return min((next((n for n, cell in enumerate(row) if cell), 0) for row in rows[data:]), default=0)
+
+
+def _footer(separator: str, first_row: Sequence[str]) -> str:
+    "The pattern of a line that sums up a table. Where rows start with a symbol, `SUM` or `END` may be one."
+    mark = re.escape(separator)
+    label = "(?i:(grand |sub)?totals?|sum|summe|gesamt|average|count|end)"
+    if not _values([cell for cell in first_row if cell][:1]):
+        label = f'(Grand [Tt]otal|Subtotal|Totals?|Sum|Summe|Gesamt|Average|Count):?"?{mark}(?:"")?'
+    count = r"(?i:\(?\d+ (rows?|records?)( affected| selected)?\.?\)?)"
+    return f'^[{mark}" ]*({label}:?"?({mark}.*)?|{count}[{mark}" ]*)$'
+
+
 class TextTable(Table):
     "A file of separated values."
 
@@ -169,6 +207,8 @@ class TextTable(Table):
             raise ValueError(f"{source} is not text, Parquet, Feather or DBN; if it is an archive, unpack it")
         lines = _decode(head).split("\n", _HEAD_LINES)[:-1]
         filled = [n for n, line in enumerate(lines) if line.strip(' \t,;|"')]
+        if filled and re.match(r'\s*\[?\s*\{\s*"', lines[filled[0]]):
+            raise ValueError(f"{source} is JSON; pass the DataFrame from pd.read_json")
         self.separator, self.width = _separator([lines[n] for n in filled])
         rows = [_cells(lines[n], self.separator) for n in filled]
         header, data = _header(rows, self.width)
@@ -185,8 +225,10 @@ class TextTable(Table):
         mark = reading.options.decimal or _decimal(rows[data:], self.separator, source)
         self.decimal, self.is_mark_assumed = mark or ".", mark is None
         names = [] if header is None else rows[header]
+        self.footer, self.margin = _footer(self.separator, [] if self.empty else rows[data]), 0
         if header is None:
-            self.sample = [_cells_filled(row) for row in rows[data : data + 20]]
+            self.margin = 0 if reading.options.columns else _margin(rows, data)
+            self.sample = [_cells_filled(row[self.margin :]) for row in rows[data : data + 20]]
         elif not self.empty and len(names) == self.width - 1 and any(row[-1] for row in rows[data:]):
             names = ["", *names]  # R leaves its row names without a heading
         elif len(_cells_filled(names)) > self.width and not self.empty:
@@ -221,6 +263,8 @@ class TextTable(Table):
         "The wanted columns of a block, or None unless every line is an ordinary row."
         if self.separator == " " or (b'"' in block and b' "' in block):
             return None
+        if re.match(self.footer, _decode(block[block.rfind(b"\n", 0, -1) + 1 : -1])):
+            return None
         columns = (
             parse_plain(block, count, self.separator, self.width, is_number) if self.decimal == "." else None
         )
@@ -249,10 +293,16 @@ class TextTable(Table):
         text = pc.utf8_trim(pc.split_pattern(pa.array([_decode(block)[:-1]]), "\n").flatten(), " \ufeff")
         blank = np.asarray(pc.equal(pc.utf8_trim(text, ' \t,;|"'), ""))
         repeated = np.asarray(pc.equal(pc.utf8_trim_whitespace(text), self.header or "")) & ~blank
-        comment = np.asarray(pc.match_substring_regex(text, "^(# |```)")) & ~repeated
+        comment = (
+            np.asarray(pc.match_substring_regex(text, f"^(# |```|#[^{re.escape(self.separator)}]*$)"))
+            & ~repeated
+        )
+        footer = np.asarray(pc.match_substring_regex(text, self.footer)) & ~repeated
+        places = [self.place(line) for line in start + np.flatnonzero(footer)[:PLACES_KEPT]]
+        self.reading.note("rows of totals skipped", footer.sum(), places, warn=True)
         self.reading.note("blank lines skipped", blank.sum())
         self.reading.note("repeated headers and comments skipped", (repeated | comment).sum())
-        keep = ~(blank | repeated | comment)
+        keep = ~(blank | repeated | comment | footer)
         lines, text = start + np.flatnonzero(keep), text.filter(keep)
         if not len(lines):
             return [pa.array([], pa.string())] * len(positions), lines
@@ -281,6 +331,7 @@ class TextTable(Table):
         )
 
     def _read(self, is_number: dict[int, bool]) -> Iterator[tuple[dict[int, Any], NDArray[np.int64]]]:
+        wanted, is_number = list(is_number), {n + self.margin: yes for n, yes in is_number.items()}
         if (most := max(is_number) + 1) > self.width:
             raise ValueError(f"{self.label} has {self.width} columns, where {most} are needed")
         self.reading.note("lines above the table skipped", self.skipped)
@@ -298,7 +349,7 @@ class TextTable(Table):
             lines = np.arange(line, line + count)
             if columns is None:
                 columns, lines = self._parse_patiently(block, line, list(is_number))
-            yield dict(zip(is_number, columns, strict=True)), lines
+            yield dict(zip(wanted, columns, strict=True)), lines
             line += count
 
     def _blocks(self) -> Iterator[bytes]:

@@ -20,6 +20,7 @@ from ma_transformer.data.readers.base import (
     NO_TIME,
     UNITS,
     Batch,
+    Options,
     Table,
     as_text,
     day_ns,
@@ -33,17 +34,30 @@ _EARLIEST, _LATEST = 631152000, 4102444800  # 1990 and 2100, in seconds: no two 
 _QUARTER_HOUR = 900 * 10**9
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _ZONES = {"est": -5, "edt": -4, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}  # each means one offset
+_ZONES |= {"cdt": -5, "mdt": -6, "pdt": -7, "msk": 3, "hkt": 8, "sgt": 8, "kst": 9, "aest": 10, "aedt": 11}
+_VAGUE_ZONES = "et|ct|pt|cst|mst|pst|bst|ist"  # each has meant several
+_SERIAL_1970 = 25569  # a spreadsheet counts days from 30 December 1899
+_RESPELLINGS = {  # rarer layouts, and how each becomes a usual one
+    r"^(?:\w{3} )?([A-Za-z]{3}) +(\d\d?) (\d\d:.*) (\d{4})$": r"\1 \2 \4 \3",  # C's and Java's
+    r" \([A-Za-z ]+\)$": "",  # JavaScript names the zone after its offset
+    r"(\d[ T-]\d\d?)\.(\d\d)\.(\d\d)(\D|$)": r"\1:\2:\3\4",
+    r"^(\d{4}) ?年 ?(\d+) ?月 ?(\d+) ?日": r"\1-\2-\3",
+}
 _STAMP = (
     r"(?i)^(?:[a-z]{3,9}day,? |(?:mon|tue|wed|thu|fri|sat|sun),? |0D|0 days )?"
     r"(?P<date>\d{8}|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
-    r"|\d{1,2}[- ]?[a-z]{3,9}[- ]?\d{2,4}|[a-z]{3,9} \d{1,2},? \d{4})?"
+    r"|\d{1,2}\.?[-/ ]?[a-z]{3,9}\.?[-/ ]?\d{2,4}|\d{4}[-/ ][a-z]{3,9}[-/ ]\d{1,2}"
+    r"|[a-z]{3,9}\.?[- ]\d{1,2},?[- ]\d{4})?"
     r"(?:[-TD_,: ]*(?P<hour>\d{1,2}):?(?P<minute>\d\d)(?::?(?P<second>\d\d)(?:[.,: ]?(?P<fraction>\d+))?)?)?"
-    r" *(?P<half>[ap]m)? *"
-    rf"(?P<zone>(?:z|utc|gmt|{'|'.join(_ZONES)})?(?: ?[-+]\d\d?(?::?\d\d)?)?)(?:\[\w+/[\w/]+\])?$"
+    r" *(?P<half>[ap]m\b)? *"
+    rf"(?P<zone>{_VAGUE_ZONES}|[a-z]+/[a-z_/]+|(?:z|utc|gmt|{'|'.join(_ZONES)})?(?: ?[-+]\d\d?(?::?\d\d)?)?)"
+    r"(?:\[\w+/[\w/]+\])?$"
 )
 
 
 def _day(text: str, dayfirst: bool) -> int | None:
+    if re.fullmatch(r"[3-6]\d{4}([.,]0+)?", text):
+        return (int(text[:5]) - _SERIAL_1970) * DAY
     parts = re.findall(r"\d+|[a-z]+", text.lower())
     if len(parts) != 3:
         return day_ns(text)
@@ -69,6 +83,14 @@ def _offset(zone: str) -> int:
     )
 
 
+def _clock_digits(whole: NDArray[np.int64], width: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    "Numbers such as 93000123, for 09:30:00.123, as nanoseconds after midnight, and which are no time."
+    digits, fraction = np.divmod(whole, 10 ** (width - 6))
+    hour, minute, second = digits // 10_000, digits // 100 % 100, digits % 100
+    elapsed = ((hour * 60 + minute) * 60 + second) * 10**9 + fraction * 10 ** (15 - width)
+    return elapsed, (hour < 0) | (hour > 23) | (minute > 59) | (second > 59)
+
+
 def _whole(digits: Any) -> NDArray[np.int64]:
     return np.asarray(pc.utf8_lpad(digits, 1, "0").cast(pa.int64()))
 
@@ -85,7 +107,7 @@ class Clock:
         options = table.reading.options
         self.table, self.name, self.date_column = table, name, date_column
         self.tz, self.dayfirst = options.tz or tz, options.dayfirst
-        self.unit = UNITS.get(options.unit or "")
+        self.unit, self.width = options.unit, 0  # the width is that of hhmmss with its fraction
         self.latest, self.repeating = 0, False
 
     def __call__(self, batch: Batch) -> NDArray[np.int64]:
@@ -186,12 +208,47 @@ class Clock:
                     name,
                     "where the day or the month may come first; pass dayfirst=True or dayfirst=False",
                 )
+        self._check_short_years(batch, name, codes, dates)
         days = np.array([_day(date, bool(self.dayfirst)) or -1 for date in dates], np.int64)[codes]
         batch.refuse(days < 0, name, "which is not a valid date")
         return np.asarray(days)
 
+    def _check_short_years(self, batch: Batch, name: str, codes: NDArray[Any], dates: list[str]) -> None:
+        "24-01-15 may start with its year or end with it."
+        short = np.array(
+            [bool(re.fullmatch(r"\d\d-\d\d-\d\d", date) and day_ns("20" + date)) for date in dates]
+        )
+        if short.all() and self.table.reading.options.dayfirst is None:
+            problem = "where the year seems to come first; save the dates with four digits for the year"
+            batch.refuse([len(dates) > 1 and len({date[:5] for date in dates}) == 1], name, problem)
+            batch.note("dates such as 15-01-24 read with the year last", short[codes], warn=True)
+
+    def _in_zones(self, batch: Batch, wall: NDArray[np.int64], zones: Any) -> NDArray[np.int64]:
+        "Times as UTC, given the zone that each stamp names."
+        names, codes = zones.dictionary.to_pylist(), np.asarray(zones.indices)
+        if names == [""]:
+            return self.to_utc(batch, wall)
+        batch.refuse(
+            np.array([not name for name in names])[codes], self.name, "without the zone that other rows have"
+        )
+        if any(re.fullmatch(_VAGUE_ZONES, name.lower()) for name in names):
+            problem = 'whose zone may mean several; pass the one that is meant, such as tz="America/Chicago"'
+            batch.refuse([self.table.reading.options.tz is None], self.name, problem)
+            return self.to_utc(batch, wall)
+        if any("/" in name for name in names):
+            batch.refuse(codes != 0, self.name, "in another zone than the rows above")
+            try:
+                self.tz = Options(tz=names[0]).tz
+            except ValueError:
+                raise batch.error(0, self.name, "whose zone is unknown") from None
+            return self.to_utc(batch, wall)
+        return np.asarray(wall - np.array([_offset(name) for name in names])[codes])
+
     def _written(self, batch: Batch) -> NDArray[np.int64]:
         text = pc.utf8_trim(as_text(batch[self.name]), '"')
+        for layout, usual in _RESPELLINGS.items():
+            if re.search(layout, text[0].as_py()):
+                text = pc.replace_substring_regex(text, layout, usual)
         parts = pc.extract_regex(text, _STAMP)
         lost = "; a spreadsheet has cut off its date and hour" * bool(
             re.fullmatch(r"\d\d:\d\d[.,]\d", text[0].as_py())
@@ -208,34 +265,55 @@ class Clock:
             wall += self._midnight(batch)
         else:
             wall += self._days(batch, self.name, np.asarray(dates.indices), dates.dictionary.to_pylist())
-        if zones.dictionary.to_pylist() == [""]:
-            return self.to_utc(batch, wall)
-        batch.refuse(pc.equal(parts.field("zone"), ""), self.name, "without the zone that other rows have")
-        offsets = np.array([_offset(zone) for zone in zones.dictionary.to_pylist()])
-        return np.asarray(wall - offsets[np.asarray(zones.indices)])
+        return self._in_zones(batch, wall, zones)
+
+    def _find_unit(self, batch: Batch, whole: NDArray[np.int64], billionths: NDArray[np.int64]) -> str:
+        "The unit of times that are numbers, if they fit only one."
+        for name, unit in UNITS.items():
+            if _EARLIEST <= int(whole[0]) * unit // 10**9 < _LATEST:
+                return name
+        dated, most = self.date_column or self.table.reading.options.date, whole.max()
+        if self._has_day() and not _clock_digits(whole, self.width)[1].any():
+            first = as_text(batch[self.name][:1])[0].as_py()
+            is_padded = re.fullmatch(rf"0\d{{{self.width - 1}}}([.,]\d+)?", first)
+            if is_padded or (most > 86400 * 10 ** (self.width - 6) and whole.min() >= 10 ** (self.width - 2)):
+                return "hhmmss"  # too large to count from midnight
+        if dated and most <= 86400 and billionths.any():
+            serial = self._midnight(batch) // DAY + _SERIAL_1970
+            if most > 0 and (whole != serial).any():  # or else they may be parts of a day
+                return "s"
+        raise batch.error(
+            0,
+            self.name,
+            'a number in an unknown unit; pass unit="s", "ms", "us", "ns", "hhmmss" or, for the serial '
+            'dates of a spreadsheet, "days"; and date= if it counts from midnight',
+        )
+
+    def _has_day(self) -> bool:
+        named = self.table.source is not None and day_ns(self.table.source.name) is not None
+        return bool(self.date_column or self.table.reading.options.date or named)
 
     def _counted(self, batch: Batch) -> NDArray[np.int64]:
         whole, billionths = self._count(batch)
-        dated = self.date_column or self.table.reading.options.date
-        if self.unit is None:
-            fitting = [
-                unit for unit in UNITS.values() if _EARLIEST <= int(whole[0]) * unit // 10**9 < _LATEST
-            ]
-            if dated and whole.max() <= 86400 and billionths.any():
-                fitting = [UNITS["s"]]
-            batch.refuse(
-                [not fitting],
-                self.name,
-                'a number in an unknown unit; pass unit="s", "ms", "us" or "ns", and date= if it counts from '
-                "midnight (a spreadsheet's serial dates have to be saved as text)",
-            )
-            self.unit = fitting[0]
-        batch.refuse(
-            (whole < 0) | (whole > _LATEST * 10**9 // self.unit), self.name, "not between 1970 and 2100"
-        )
-        ns = whole * self.unit + billionths // (10**9 // self.unit)
-        named = self.table.source is not None and day_ns(self.table.source.name) is not None
-        if (dated or named) and ns[0] < 2 * DAY:
+        if not self.width:
+            written = len(re.split(r"\D", as_text(batch[self.name][:1])[0].as_py())[0])
+            self.width = next((n for n in (6, 9, 12) if n >= max(written, len(str(whole.max())))), 15)
+        self.unit = self.unit or self._find_unit(batch, whole, billionths)
+        if self.unit == "hhmmss":
+            elapsed, wrong = _clock_digits(whole, self.width)
+            batch.refuse(wrong, self.name, "which is not a time of day")
+            return self.after_midnight(batch, elapsed + billionths // 10 ** (self.width - 6))
+        if self.unit == "days":
+            elapsed = (billionths * 86400 + 500_000) // 10**6 * 10**6  # a spreadsheet keeps milliseconds
+            if whole[0] == 0:
+                return self.after_midnight(batch, whole.clip(-1, 2) * DAY + elapsed)
+            days = whole - _SERIAL_1970
+            batch.refuse((days < 0) | (days > _LATEST // 86400), self.name, "not between 1970 and 2100")
+            return self.to_utc(batch, days * DAY + elapsed)
+        unit = UNITS[self.unit]
+        batch.refuse((whole < 0) | (whole > _LATEST * 10**9 // unit), self.name, "not between 1970 and 2100")
+        ns = whole * unit + billionths // (10**9 // unit)
+        if self._has_day() and ns[0] < 2 * DAY:
             return self.after_midnight(batch, ns)
         if self.table.reading.options.unit is None:
             batch.refuse(ns < _EARLIEST * 10**9, self.name, "which is not in the unit of the rows above")

@@ -16,16 +16,6 @@ BEST = ["bid_px_00", "ask_px_00", "bid_sz_00", "ask_sz_00"]
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(*lines, name="t.csv", **options):
-        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("\n".join(lines) + "\n")
-        return mt.read_ticks(path, **options)
-
-    return read
-
-
 @pytest.mark.parametrize(
     "header",
     [
