@@ -8,6 +8,7 @@ __all__ = ['POOL_ROWS', 'SHORT_CROP', 'Pools', 'Examples', 'Task', 'fit_task', '
 # %% ../../nbs/research/00_examples.ipynb #c2
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -176,6 +177,16 @@ def crop_rows(rows: int, length: int, batch_ticks: int, rng: np.random.Generator
     return [batches[n] for n in rng.permutation(len(batches))]
 
 # %% ../../nbs/research/00_examples.ipynb #c10
+_TICKS_AT_ONCE = {"cuda": 2**15}
+
+
+def _runs(crops: Iterable[NDArray[np.int64]], ticks: int) -> Iterator[list[NDArray[np.int64]]]:
+    "Consecutive batches of one shape: as many as fit in `ticks`, and at least one."
+    for (count, length), alike in groupby(crops, np.shape):
+        while run := list(islice(alike, max(ticks // (count * length), 1))):
+            yield run
+
+
 def _random_bytes(like: Tensor, rng: np.random.Generator, generator: torch.Generator) -> Tensor:
     if not like.is_cpu:
         return torch.empty_like(like, dtype=torch.uint8).random_(generator=generator)
@@ -196,19 +207,22 @@ def batches(
     dropped = min(round(dropout * 256), 255)
     gains = torch.stack([torch.ones_like(parity), parity]) * (256 / (256 - dropped))
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
-    for rows in crops:
-        starts = torch.from_numpy(rows[:, :1].copy())
+    for run in _runs(crops, _TICKS_AT_ONCE.get(device.type, 0)):
+        starts = torch.from_numpy(np.concatenate([rows[:, :1] for rows in run]))
         if device.type == "cuda":  # or the copy would wait for the last step
             starts = starts.pin_memory()
         index = starts.to(device, non_blocking=device.type == "cuda") + torch.arange(
-            rows.shape[1], device=device
+            run[0].shape[1], device=device
         )
         flat = index.flatten() % count
-        x, y, times, sessions = (values.index_select(0, flat).unflatten(0, rows.shape) for values in examples)
+        x, y, times, sessions = (
+            values.index_select(0, flat).unflatten(0, index.shape) for values in examples
+        )
         flipped = int(rng.integers(2))
         x[1 - flipped :: 2] *= gains[0]
         x[flipped::2] *= gains[1]
         y[flipped::2] *= -1
         if dropped:
             x *= _random_bytes(x, rng, generator) >= dropped
-        yield Examples(x, y, times, 2 * sessions + (index >= count))
+        made = x, y, times, 2 * sessions + (index >= count)
+        yield from map(Examples, *(values.split(len(run[0])) for values in made))

@@ -174,6 +174,22 @@ def test_an_epoch_shows_each_tick_once_whatever_the_context(before):
     assert max(rows.size for rows in crops) <= max(length, 1024)
 
 
+@pytest.mark.parametrize("at_once", [0, 1500])
+def test_a_batch_holds_its_rows_or_their_mirror_image(at_once, monkeypatch):
+    monkeypatch.setitem(examples._TICKS_AT_ONCE, "cpu", at_once)
+    task, rng = examples.fit_task(TICKS, (10,), "change"), np.random.default_rng(0)
+    pool, parity = task.examples(TICKS), torch.tensor([item.parity for item in task.features.inputs])
+    crops, mirrored = examples.crop_rows(len(TICKS), 384, 384, rng), []
+    for batch, rows in zip(examples.batches(pool, crops, task.features, 0, rng), crops, strict=True):
+        assert batch.times.equal(pool.times[rows])
+        assert (batch.sessions.diff() != 0).equal(torch.from_numpy(np.diff(rows) < 0))
+        for x, y, crop in zip(batch.x, batch.y.nan_to_num(), rows, strict=True):
+            mirrored.append(not x.equal(pool.x[crop]))
+            assert x.equal(pool.x[crop] * parity ** mirrored[-1])
+            assert y.equal(pool.y[crop].nan_to_num() * (-1) ** mirrored[-1])
+    assert 0.3 < np.mean(mirrored) < 0.7
+
+
 @pytest.mark.parametrize(
     "settings, message",
     [
