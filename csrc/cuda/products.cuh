@@ -19,52 +19,6 @@ struct Synchronous {
   static MA_DEVICE void publish_copies() {}
 };
 
-// Plain float32 multiply-adds.
-struct ScalarProducts : Synchronous {
-  template <class Source>
-  struct Owned {
-    Source tile;
-    MA_DEVICE Owned(Source whole, int warp) : tile(whole.from(16 * warp)) {}
-  };
-
-  template <int kCount, class Source, int kDim, int kRows>
-  static MA_DEVICE void dot(Fragment<kCount>& s, const Owned<Source>& a, Tile<float, kDim, kRows> b) {
-    const auto read = [](auto tile, int row, int chunk) {
-      return *reinterpret_cast<const float4*>(tile.data + tile.offset(row, chunk));
-    };
-    s = {};
-#pragma unroll 2
-    for (int chunk = 0; chunk < kDim / 4; ++chunk) {
-      const float4 left[2] = {read(a.tile, lane_id() / 4, chunk), read(a.tile.from(8), lane_id() / 4, chunk)};
-      s.each([&](float& x, int i, int column) {
-        const float4 right = read(b.from(column / 8 * 8), quad_column() + column % 2, chunk);
-        x = fmaf(left[i].w, right.w,
-                 fmaf(left[i].z, right.z, fmaf(left[i].y, right.y, fmaf(left[i].x, right.x, x))));
-      });
-    }
-  }
-
-  template <int kColumns, int kCount, int kDim, int kRows>
-  static MA_DEVICE void gather(Fragment<kColumns>& s, Fragment<kCount>& p, Tile<float, kDim, kRows> b) {
-#pragma unroll 1
-    for (int holder = 0; holder < 4; ++holder) {
-#pragma unroll
-      for (int e = 0; e < kCount / 4; ++e) {
-        const int key = e / 2 * 8 + e % 2;
-        const float upper = __shfl_sync(kWholeWarp, p.at(0, key), holder, 4);
-        const float lower = __shfl_sync(kWholeWarp, p.at(1, key), holder, 4);
-#pragma unroll
-        for (int n = 0; n < kColumns / 8; ++n) {
-          const int at = b.offset(2 * holder + e % 2, 2 * (n % 4) + quad_column() / 4) + threadIdx.x % 2 * 8;
-          const float2 right = *reinterpret_cast<const float2*>(b.from(e / 2 * 8, n / 4 * 32).data + at);
-          s.x[n][0] += upper * right.x, s.x[n][1] += upper * right.y;
-          s.x[n][2] += lower * right.x, s.x[n][3] += lower * right.y;
-        }
-      }
-    }
-  }
-};
-
 template <bool kTransposed>
 MA_DEVICE void load_matrices(uint32_t (&r)[4], uint32_t address) {
   if constexpr (kTransposed) {
@@ -79,6 +33,98 @@ MA_DEVICE void load_matrices(uint32_t (&r)[4], uint32_t address) {
                  : "memory");
   }
 }
+
+// float32 on the tensor cores, which read only 11 bits of a factor. So each is split in a high and a low
+// part, and three products together keep 22. The tensor cores truncate as they add, so the small products are
+// summed apart from the large, and sums over many blocks are left to ordinary additions. With kLastBit,
+// `gather` spends a fourth on b's last bit, so that a lone key gives its value exactly.
+template <bool kLastBit>
+struct SplitProducts : Synchronous {
+  template <class Source>
+  struct Owned {
+    Source tile;
+    MA_DEVICE Owned(Source whole, int warp) : tile(whole.from(16 * warp)) {}
+  };
+
+  static constexpr uint32_t kElevenBits = 0xffffe000;
+  struct Split {
+    uint32_t high, low;
+    static MA_DEVICE Split of(float x) {
+      const uint32_t high = (__float_as_uint(x) + 0x1000) & kElevenBits;
+      return {high, __float_as_uint(x - __uint_as_float(high))};
+    }
+  };
+
+  static MA_DEVICE void multiply(float (&d)[4], uint32_t a0, uint32_t a1, uint32_t a2, uint32_t a3,
+                                 uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, "
+        "{%0,%1,%2,%3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+        : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+  }
+
+  static MA_DEVICE void multiply(float (&large)[4], float (&small)[4], const Split (&a)[4], Split b0,
+                                 Split b1) {
+    multiply(small, a[0].low, a[1].low, a[2].low, a[3].low, b0.high, b1.high);
+    multiply(large, a[0].high, a[1].high, a[2].high, a[3].high, b0.high, b1.high);
+    multiply(small, a[0].high, a[1].high, a[2].high, a[3].high, b0.low, b1.low);
+  }
+
+  template <int kCount, class Source, int kDim, int kRows>
+  static MA_DEVICE void dot(Fragment<kCount>& s, const Owned<Source>& a, Tile<float, kDim, kRows> b) {
+    const auto read = [](Split(&to)[4], uint32_t address) {
+      uint32_t bits[4];
+      load_matrices<false>(bits, address);
+      for (int e = 0; e < 4; ++e) to[e] = Split::of(__uint_as_float(bits[e]));
+    };
+    const int lane = lane_id();
+    Fragment<kCount> small{};
+    s = {};
+#pragma unroll 4
+    for (int k = 0; k < kDim / 8; ++k) {
+      Split left[4], right[4];
+      read(left, a.tile.address(lane % 16, 2 * k + lane / 16));
+#pragma unroll
+      for (int n = 0; n < kCount / 8; n += 2) {
+        read(right, b.from(8 * n).address(lane % 8 + lane / 16 * 8, 2 * k + lane / 8 % 2));
+        multiply(s.x[n], small.x[n], left, right[0], right[1]);
+        multiply(s.x[n + 1], small.x[n + 1], left, right[2], right[3]);
+      }
+    }
+    s.each([&](float& x, int i, int c) { x += small.at(i, c); });
+  }
+
+  // A lane's two columns of p meet the same two rows of b, so p needs no shuffling.
+  template <int kColumns, int kCount, int kDim, int kRows>
+  static MA_DEVICE void gather(Fragment<kColumns>& s, Fragment<kCount>& p, Tile<float, kDim, kRows> b) {
+    Split left[kCount / 8][4];
+    p.each([&](float x, int i, int c) { left[c / 8][i + c % 2 * 2] = Split::of(x); });
+#pragma unroll
+    for (int n = 0; n < kColumns / 8; ++n) {
+      float large[4] = {}, small[4] = {};
+#pragma unroll
+      for (int k = 0; k < kCount / 8; ++k) {
+        const auto read = [&](int j) {
+          const int at = b.offset(quad_column() + j, n % 4 * 2 + lane_id() / 16) + lane_id() / 4 % 4 * 4;
+          return Split::of(*reinterpret_cast<const float*>(b.from(8 * k, n / 4 * 32).data + at));
+        };
+        Split right[2] = {read(0), read(1)};
+        if constexpr (kLastBit) {
+          uint32_t rest[2];
+          for (int j = 0; j < 2; ++j) {
+            const float low = __uint_as_float(right[j].low);
+            right[j].low &= kElevenBits;
+            rest[j] = __float_as_uint(low - __uint_as_float(right[j].low));
+          }
+          multiply(small, left[k][0].high, left[k][1].high, left[k][2].high, left[k][3].high, rest[0],
+                   rest[1]);
+        }
+        multiply(large, small, left[k], right[0], right[1]);
+      }
+      for (int e = 0; e < 4; ++e) s.x[n][e] += large[e] + small[e];
+    }
+  }
+};
 
 // Left factors stay in registers up to this head dim; longer ones are read from shared memory each time.
 constexpr int kHeldDim = 64;

@@ -56,9 +56,12 @@ def fused_sdpa(q, k, v, bias, scale):
 def oracle(case, dtype, device):
     """The float64 results for inputs rounded to `dtype`, SDPA's errors, and the sizes of the rates' sums."""
     (q, k, v, grad), options = on_device(case, dtype, device)
-    exact = {name: x.double() if name in ("slopes", "decay") else x for name, x in options.items()}
-    doubles = (x.double() for x in (q, k, v))
-    expected = with_gradients(mt.reference_attention, *doubles, case.pattern, grad=grad.double(), **exact)
+    # Always on the CPU: its many small steps would crawl under a GPU's sanitizer.
+    tensors, exact = on_device(case, dtype, "cpu")
+    exact |= {name: exact[name].double() for name in ("slopes", "decay") if name in exact}
+    *doubles, upstream = (x.double() for x in tensors)
+    expected = with_gradients(mt.reference_attention, *doubles, case.pattern, grad=upstream, **exact)
+    expected = {name: x.to(device) for name, x in expected.items()}
     bias, distances = dense_bias(case.pattern, q, k, options)
     # A rate's gradient is a sum of terms of either sign, one for each row and channel, each about as large as
     # the row's distance from its keys. Its rounding error follows those terms, not their sum.
