@@ -9,7 +9,7 @@ __all__ = ['MACoreAttention', 'MACoreAttentionFunction', 'SparseAttention', 'cre
            'reference_attention', 'Pattern', 'Dense', 'Causal', 'Window', 'Dilated', 'TimeWindow', 'BlockSparse',
            'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks', 'convert_ticks', 'open_ticks', 'inspect_ticks',
            'resample', 'regular_hours', 'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'fit', 'load',
-           'Forecaster', 'evaluate', 'baselines', 'backtest', 'audit']
+           'Forecaster', 'Stream', 'evaluate', 'baselines', 'backtest', 'audit']
 
 # %% ../nbs/80_api.ipynb #c2
 from .attn.dispatch import backends, last_backend
@@ -53,6 +53,7 @@ from .research.backtest import backtest
 from .research.baselines import baselines
 from .research.evaluate import evaluate
 from .research.train import fit
+from .stream.live import Stream
 
 _all_ = [
     "MACoreAttention",
@@ -91,6 +92,7 @@ _all_ = [
     "fit",
     "load",
     "Forecaster",
+    "Stream",
     "evaluate",
     "baselines",
     "backtest",

@@ -4,8 +4,12 @@ import functools
 
 import numpy as np
 import pandas as pd
+import torch
 
 import ma_transformer as mt
+from ma_transformer.data.features import fit_features
+from ma_transformer.data.schema import check_ticks
+from ma_transformer.model.network import Network
 
 START = 1_700_000_000 * 10**9
 TINY = {"width": 16, "layers": 1, "heads": 1}
@@ -65,3 +69,14 @@ def small_model(labels="change", **config):
 
 def ic(model, ticks):
     return mt.evaluate(model.predict(ticks), ticks)["ic"]
+
+
+def random_model(ticks, *, own=(), seed=0, **config):
+    "An untrained model with scalers for `ticks`, in which every weight and input counts."
+    config, features = mt.ModelConfig(**config), fit_features(check_ticks(ticks), own)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        network = Network(config, features, 2).eval()
+        network.head.reset_parameters()
+        network.linear.weight.normal_(0, 0.03)
+    return mt.Forecaster(config, features, (10, "50ms"), "change", (1.0, 2.0), network)

@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Sheet', 'read_sheets', 'markdown_table', 'workload_table', 'ceilings_text', 'losses_table', 'train_table',
-           'profile_table', 'read_table', 'bridge_table', 'failures_table', 'every_measure', 'plot_roofline',
-           'plot_length', 'plot_sweeps']
+           'profile_table', 'read_table', 'stream_table', 'bridge_table', 'failures_table', 'every_measure',
+           'plot_roofline', 'plot_length', 'plot_sweeps']
 
 # %% ../../nbs/bench/12_figures.ipynb #c2
 import os
@@ -160,6 +160,20 @@ def read_table(sheet: Sheet) -> str:
             [line["case"], f"{rows:,}", str(size or "–"), ms, number(rows / line["ms"] / 1e3), peer, ratio]
         )
     return markdown_table(["workload", ">rows", ">MB", ">ms", ">million rows/s", "peer, ms", ">ratio"], lines)
+
+
+def stream_table(sheet: Sheet, *modes: str) -> str:
+    "Microseconds at p50 / p99 / p99.9 for each case, contender and mode."
+    lines = [
+        [
+            row["case"],
+            row["contender"],
+            *(" / ".join(map(number, times.get(mode, ()))) or "–" for mode in modes),
+        ]
+        for row in sheet.rows
+        if (times := row.get("latency_us"))
+    ]
+    return markdown_table(["workload", "contender", *(f">{mode}" for mode in modes)], lines)
 
 
 def bridge_table(sheet: Sheet) -> str:

@@ -21,6 +21,7 @@ from .harness import Settings, Suite, run_case
 from .machine import describe, measure_ceilings, pick_device
 from .read import read_cases
 from .results import Results, rotate
+from .stream import stream_cases
 from .tables import case_text, number
 from .timing import Clock
 from .train import train_cases
@@ -31,6 +32,7 @@ SUITES: dict[str, Suite] = {
     "bridge": bridge_cases,
     "train": train_cases,
     "read": read_cases,
+    "stream": stream_cases,
 }
 
 # %% ../../nbs/bench/11_suites.ipynb #c6

@@ -67,6 +67,10 @@ def case_text(rows: Sequence[Row]) -> str:
     for row in rows:
         if remark := row.get("failure") or row.get("note"):
             lines.append(f"{row['phase']}, {row['contender']}: {remark}")
+        if "latency_us" in row:
+            lines.append(f"microseconds at p50, p99 and p99.9, {row['contender']}:")
+            for mode, times in row["latency_us"].items():
+                lines.append(f"  {mode:<10}" + "".join(f"{number(time):>8}" for time in times))
         if "profile" in row:
             lines.append(f"largest costs, {row['contender']}:")
             lines += [

@@ -10,7 +10,7 @@ import os
 
 import typer
 
-from . import bench, convert, inspect, predict, run
+from . import bench, convert, inspect, predict, replay, run
 from .common import plain_messages
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ app.command()(run.run)
 app.command()(inspect.inspect)
 app.command()(convert.convert)
 app.command()(predict.predict)
+app.command()(replay.replay)
 app.command()(bench.bench)
 
 

@@ -1,0 +1,214 @@
+"Bad ticks, full caches, snapshots and threads."
+
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from markets import START, book, random_model, random_walk
+
+import ma_transformer as mt
+from ma_transformer.data.schema import time_ns
+
+HERE = Path(__file__).parent
+STORED = HERE.parent / "model" / "version_1"
+TICKS = mt.simulate_ticks(3000, seed=5, levels=2)
+MODEL = random_model(TICKS, width=16)
+TIMES, VALUES = time_ns(TICKS), TICKS[MODEL.features.columns].to_numpy(np.float64)
+
+
+def changed(column, value):
+    return np.where(np.array(MODEL.features.columns) == column, value, VALUES[100])
+
+
+@pytest.mark.parametrize(
+    "time, values, error, message",
+    [
+        (TIMES[100], VALUES[100, :-1], ValueError, "has 11 values.*got 10"),
+        (TIMES[100], [], ValueError, "got 0"),
+        (TIMES[100], VALUES[100:101], ValueError, "one dimension"),
+        (TIMES[100], ["a"] * 11, TypeError, "must be numbers"),
+        (TIMES[100], changed("ask_px_01", np.inf), ValueError, "ask_px_01 is infinite"),
+        (TIMES[100], changed("bid_px_00", -np.inf), ValueError, "bid_px_00 is infinite"),
+        (TIMES[100], changed("ask_sz_01", -1), ValueError, "ask_sz_01 is negative"),
+        (TIMES[100], changed("trade_sz", -1), ValueError, "trade_sz is negative"),
+        (TIMES[100], changed("trade_side", 2), ValueError, "trade_side is not"),
+        (TIMES[99] - 1, VALUES[100], ValueError, "time goes backwards"),
+        (pd.NaT.value, VALUES[100], ValueError, "time is missing"),
+        (2**63, VALUES[100], ValueError, "64 bits"),
+        (float(TIMES[100]), VALUES[100], TypeError, "whole nanoseconds"),
+        (TICKS["time"][100], VALUES[100], TypeError, "not Timestamp"),
+    ],
+)
+def test_a_bad_tick_raises_and_changes_nothing(time, values, error, message):
+    stream = mt.Stream(MODEL)
+    expected = stream.replay(TICKS[:101]).iloc[100]
+    stream.replay(TICKS[:100])
+    before = stream.snapshot()
+    with pytest.raises(error, match=message):
+        stream.push(time, values)
+    assert stream.snapshot() == before
+    assert np.array_equal(stream.push(TIMES[100], VALUES[100]), expected)
+
+
+def test_push_takes_any_sequence_of_numbers_and_returns_an_array_of_its_own():
+    stream, expected = mt.Stream(MODEL), mt.Stream(MODEL).replay(TICKS[:4])
+    rows = [
+        VALUES[0].tolist(),
+        np.repeat(VALUES[1], 2)[::2],
+        TICKS.iloc[2][stream.columns],
+        VALUES[3].astype(">f8"),
+    ]
+    assert np.array_equal([stream.push(*tick) for tick in zip(TIMES[:4], rows, strict=True)], expected)
+
+
+@pytest.mark.parametrize(
+    "settings, message",
+    [
+        ({"weights": "int3"}, "weights must be"),
+        ({"max_cache": 0}, "max_cache"),
+        ({"max_cache": 2**40}, "max_cache"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        mt.Stream(MODEL, **settings)
+
+
+def test_weights_that_cannot_be_packed():
+    model = random_model(TICKS[:100], width=16)
+    model.network.embed.weight.data[0, 0] = 1e5
+    with pytest.raises(ValueError, match="embed is too large for float16"):
+        mt.Stream(model, weights="float16")
+    model.network.register_buffer("unknown", torch.ones(1))
+    with pytest.raises(ValueError, match="no layer for the tensor unknown"):
+        mt.Stream(model)
+
+
+def test_a_burst_grows_the_cache_to_its_limit_and_then_raises():
+    ns = np.r_[np.arange(1500) * 10**9, np.full(2501, 1500 * 10**9)]  # the ring has wrapped before the burst
+    ticks = random_walk(len(ns)).assign(time=pd.to_datetime(START + ns, utc=True))
+    model = random_model(ticks, width=16, pattern=mt.TimeWindow("10ms"))
+    stream, expected = mt.Stream(model, max_cache=2500), model.predict(ticks[:-1])
+    small = stream.nbytes
+    np.testing.assert_allclose(stream.replay(ticks[:-1]), expected, rtol=0, atol=1e-4 * expected.std().min())
+    before, last = stream.snapshot(), ticks[stream.columns].iloc[-1]
+    with pytest.raises(ValueError, match="time window holds more than max_cache = 2500"):
+        stream.push(START + ns[-1], last)
+    assert stream.nbytes > 2 * small and stream.snapshot() == before
+    assert np.isfinite(stream.push(START + ns[-1] + 10**7 + 1, last)).all()
+
+
+@pytest.mark.parametrize("pattern", [mt.Causal(), mt.Window(50), mt.Global(60) & mt.Causal()], ids=repr)
+def test_a_pattern_that_outreaches_the_limit_drops_no_key(pattern):
+    stream = mt.Stream(random_model(TICKS[:100], width=16, pattern=pattern), max_cache=50)
+    with pytest.raises(ValueError, match="more than max_cache = 50"):
+        stream.replay(TICKS[:51])
+    assert stream.ticks == 50
+
+
+@pytest.mark.parametrize(
+    "pattern, first",
+    [(mt.Window(9), 19), (mt.Dilated(2, 5), 21), (mt.TimeWindow("7ms") | mt.Window(3), 15), (mt.Causal(), 1)],
+    ids=repr,
+)
+def test_warm_once_two_layers_have_their_reach(pattern, first):
+    ticks = book(np.arange(100.0, 130))
+    stream = mt.Stream(random_model(ticks, width=16, layers=2, pattern=pattern))
+    stream.replay(ticks[:first])
+    assert stream.warm
+    stream.reset()
+    if first > 1:
+        stream.replay(ticks[: first - 1])
+    assert not stream.warm
+
+
+@pytest.mark.parametrize("cut", [0, 1, 40, 2500])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        mt.Financial(8, 50, 2, 2),
+        mt.TimeWindow("2s"),
+        mt.TimeWindow("1h"),
+        mt.BigBird(4, block=8) & mt.Causal(),
+    ],
+    ids=repr,
+)
+def test_a_restored_stream_carries_on_exactly(pattern, cut):
+    model = random_model(TICKS[:300], width=8, pattern=pattern, decay=True)
+    first, second = mt.Stream(model), mt.Stream(model, max_cache=5000)
+    expected = second.replay(TICKS[: cut + 200])
+    if cut:
+        first.replay(TICKS[:cut])
+    second.restore(first.snapshot())
+    assert (second.ticks, second.warm, second.snapshot()) == (cut, first.warm, first.snapshot())
+    assert second.replay(TICKS[cut : cut + 200], resume=True).equals(expected[cut:])
+
+
+@pytest.mark.parametrize("pattern", [mt.Dilated(4, 3), mt.TimeWindow("2s"), mt.Causal()], ids=repr)
+def test_prepare_changes_no_forecast(pattern):
+    stream = mt.Stream(random_model(TICKS[:300], width=8, pattern=pattern, decay=True))
+    expected = stream.replay(TICKS[:1100]).to_numpy()
+    stream.prepare()
+    stream.reset()
+    for row in range(1100):
+        before = stream.snapshot() if row % 100 == 0 else None
+        stream.prepare()
+        assert before is None or stream.snapshot() == before
+        assert np.array_equal(stream.push(TIMES[row], VALUES[row]), expected[row])
+
+
+def test_a_wrong_snapshot_is_refused_and_changes_nothing():
+    stream, rng = mt.Stream(MODEL), np.random.default_rng(0)
+    stream.replay(TICKS[:100])
+    state = stream.snapshot()
+
+    def sealed(body):
+        return body + zlib.crc32(body).to_bytes(4, "little")
+
+    assert sealed(state[:-4]) == state
+    wrong = [
+        (b"", "not a snapshot"),
+        (state[:8] + b"\x02" + state[9:], "version 2.*upgrade"),
+        (mt.Stream(random_model(TICKS, width=16, seed=1)).snapshot(), "another model"),
+        (sealed(state[:-12]), "ends too soon"),
+        (sealed(state), "longer than its state"),
+    ]
+    for at in [*range(24), *rng.integers(len(state), size=50)]:
+        wrong += [(state[:at], ""), (state[:at] + bytes([state[at] ^ 4]) + state[at + 1 :], "")]
+    for damaged, message in wrong:
+        with pytest.raises(ValueError, match=f"cannot restore the snapshot: .*{message}"):
+            stream.restore(damaged)
+    with pytest.raises(TypeError, match="bytes"):
+        stream.restore("state.bin")
+    with pytest.raises(ValueError, match="holds 64 ticks, and max_cache is 10"):
+        mt.Stream(MODEL, max_cache=10).restore(state)
+    assert stream.snapshot() == state
+
+
+def test_streams_share_weights_and_run_side_by_side():
+    tables = [mt.simulate_ticks(3000, seed, levels=2) for seed in range(4)]
+    streams = [mt.Stream(MODEL) for _ in tables]
+    assert len({id(stream._model) for stream in streams}) == 1
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(mt.Stream.replay, streams, tables))
+    assert all(mt.Stream(MODEL).replay(table).equals(part) for table, part in zip(tables, found, strict=True))
+
+
+def test_replay_lets_other_threads_run_but_not_use_its_stream():
+    stream, ticks = mt.Stream(MODEL), random_walk(30_000).reindex(columns=TICKS.columns)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="replaying on another thread"):
+        work = pool.submit(lambda: [stream.replay(ticks) for _ in range(3)])
+        while not work.done():
+            stream.prepare()
+
+
+def test_a_snapshot_of_version_1_carries_on_as_batch_forecast_when_it_was_written():
+    model, ticks = mt.load(f"{STORED}.safetensors"), pd.read_parquet(f"{STORED}.parquet")
+    stream, expected = mt.Stream(model), ticks[model.columns]
+    stream.restore((HERE / "version_1.snapshot").read_bytes())
+    found = stream.replay(ticks[80:], resume=True)
+    np.testing.assert_allclose(found, expected[80:], rtol=0, atol=1e-4 * expected.std().min())
