@@ -1,8 +1,10 @@
-// The book builder as the readers call it, on NumPy arrays. It keeps the GIL, which guards its books.
+// The book builder as the readers call it, on NumPy arrays. It releases the GIL, and a lock guards its books.
 #include "ops/book.hpp"
 
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
+
+#include <mutex>
 
 #include "core/error.hpp"
 
@@ -14,7 +16,12 @@ namespace {
 template <class T>
 using Array = py::array_t<T, py::array::c_style>;
 
-int64_t apply_changes(BookBuilder& builder, Array<int32_t> book, Array<int8_t> action, Array<int8_t> side,
+struct LockedBuilder : BookBuilder {
+  using BookBuilder::BookBuilder;
+  std::mutex mutex;
+};
+
+int64_t apply_changes(LockedBuilder& builder, Array<int32_t> book, Array<int8_t> action, Array<int8_t> side,
                       Array<int64_t> order, Array<double> price, Array<double> size, Array<bool> last,
                       Array<double> out) {
   for (const py::array& column :
@@ -24,6 +31,8 @@ int64_t apply_changes(BookBuilder& builder, Array<int32_t> book, Array<int8_t> a
   }
   MA_REQUIRE(out.ndim() == 2 && out.shape(0) == 4 * builder.levels(), "out must have the shape [",
              4 * builder.levels(), ", events]");
+  const py::gil_scoped_release released;
+  const std::lock_guard lock(builder.mutex);
   return builder.apply({book.size(), book.data(), action.data(), side.data(), order.data(), price.data(),
                         size.data(), last.data()},
                        out.mutable_data(), out.shape(1));
@@ -33,7 +42,7 @@ int64_t apply_changes(BookBuilder& builder, Array<int32_t> book, Array<int8_t> a
 
 void bind_book(py::module_& module) {
   using namespace py::literals;
-  py::class_<BookBuilder>(module, "_BookBuilder")
+  py::class_<LockedBuilder>(module, "_BookBuilder")
       .def(py::init<int>(), "levels"_a)
       .def("apply", &apply_changes, "book"_a, "action"_a, "side"_a, "order"_a, "price"_a, "size"_a, "last"_a,
            "out"_a.noconvert());

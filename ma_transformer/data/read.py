@@ -15,6 +15,7 @@ import pandas as pd
 from .readers.base import Options, Reading
 from .readers.chunks import Assembler, Growing, in_order
 from .readers.feeds import Ticks, find_feeds, note_overlaps, nothing_read
+from .readers.plain import ahead
 from .schema import run_starts
 
 # %% ../../nbs/data/10_read.ipynb #c4
@@ -22,7 +23,7 @@ def _assemble(source: Ticks, reading: Reading) -> pd.DataFrame:
     table = Growing()
     for feed in find_feeds(source, reading):
         expected = table.rows + feed.table.rows_at_a_guess * 3 // 2
-        for chunk in feed.chunks():
+        for chunk in ahead(feed.chunks()):
             del chunk["line"]
             table.add(chunk, expected)
     if not table.rows:

@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .base import MAX_LEVELS, Batch, Chunk, Format, Table
-from .chunks import fold, join, take
+from .chunks import fold, join, sort_by, take
+from .plain import ahead
 from .rebuild import Action, Books
 from .times import Clock
 from ..schema import book_columns, run_starts
@@ -125,8 +126,9 @@ def _changes(batch: Batch, action: NDArray[np.int8], price: NDArray[np.float64])
     }
 
 
-def _read_orders(table: Table) -> Iterator[Chunk]:
-    records, books, waiting = _Records(table, True), Books(table), Chunk()
+def _events(table: Table, waiting: Chunk) -> Iterator[tuple[Chunk, Chunk]]:
+    "Each batch's changes, and a row for each event that it ends. The trades of the others stay `waiting`."
+    records = _Records(table, True)
     for batch, chunk in records.batches(["price", "size", "flags"], ["action", "side", "order_id"]):
         action, (price,) = batch.choice("action", _ACTIONS), records.prices(batch, ["price"])
         changes = _changes(batch, action, price) | {"symbol": chunk["symbol"]}
@@ -135,18 +137,22 @@ def _read_orders(table: Table) -> Iterator[Chunk]:
         rows = take(chunk, changes["last"] | (action == _TRADE))
         rows = join([waiting, rows], list(rows)) if waiting else rows
         if not len(rows["time"]):
-            yield from books.apply(changes, rows)
+            yield changes, rows
             continue
-        rows = take(rows, np.argsort(rows["symbol"], kind="stable"))  # other symbols may interrupt an event
+        rows = sort_by(rows, "symbol")  # other symbols may interrupt an event
         starts = run_starts(rows["symbol"]) | np.roll(rows["last"], 1)
         events = fold(rows, starts)
         ended = events.pop("last")
-        waiting, events = take(rows, ~ended[np.cumsum(starts) - 1]), take(events, ended)
-        yield from books.apply(changes, take(events, np.argsort(events["line"])))
-    if waiting and len(
-        waiting.pop("last")
-    ):  # the file stops in mid-event: its trades keep the last whole book
-        yield take(waiting, np.argsort(waiting["line"]))
+        waiting |= take(rows, np.flatnonzero(~ended[np.cumsum(starts) - 1]))
+        yield changes, sort_by(events if ended.all() else take(events, ended), "line")
+
+
+def _read_orders(table: Table) -> Iterator[Chunk]:
+    books, waiting = Books(table), Chunk()
+    for changes, events in ahead(_events(table, waiting)):
+        yield from books.apply(changes, events)
+    if len(waiting.pop("last", ())):  # the file stops in mid-event: its trades keep the last whole book
+        yield sort_by(waiting, "line")
 
 
 def read_databento(table: Table) -> Iterator[Chunk]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .base import Chunk, Format, Table
-from .chunks import take
+from .chunks import sort_by
 from .mapped import read_mapped
 from .rebuild import Action, Books
 from ..schema import run_starts
@@ -63,7 +63,7 @@ def read_taq(table: Table) -> Iterator[Chunk]:
         table.reading.note("quotes of single exchanges, consolidated into the best across them", len(batch))
         codes, names = batch.words(exchange)
         chunk["venue"] = np.array([venues.setdefault(name.upper(), len(venues)) for name in names])[codes]
-        rows = take(chunk, np.argsort(chunk["symbol"], kind="stable"))
+        rows = sort_by(chunk, "symbol")
         symbol, venue, first = rows["symbol"], rows.pop("venue"), run_starts(rows["symbol"])
         day = (rows["time"] // 10**9 - 6 * 3600) // 86400  # 06:00 UTC is night in New York
         before = np.roll(day, 1)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .base import MAX_LEVELS, Batch, Chunk, Format, Table, key
-from .chunks import FOLDED, take
+from .chunks import FOLDED, sort_by, take
 from .mapped import read_mapped
 from .rebuild import Action, Books
 from ..schema import run_starts
@@ -38,7 +38,7 @@ def _read_increments(table: Table) -> Iterator[Chunk]:
             "price": batch.numbers("price", required=True),
             "size": batch.sizes("amount", required=True),
         }
-        rows = take(chunk, np.argsort(chunk["symbol"], kind="stable"))
+        rows = sort_by(chunk, "symbol")
         symbol, snapshot, first = rows["symbol"], rows.pop("snapshot"), run_starts(rows["symbol"])
         before = np.roll(snapshot, 1)
         before[first] = [snapshots.get(code, -1) for code in symbol[first]]

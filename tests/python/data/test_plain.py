@@ -8,7 +8,7 @@ import pytest
 
 import ma_transformer as mt
 from ma_transformer.data.readers import text
-from ma_transformer.data.readers.plain import parse_plain
+from ma_transformer.data.readers.plain import ahead, parse_plain
 
 
 def column(cells, is_number):
@@ -83,3 +83,14 @@ def test_a_file_reads_the_same_without_it(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "parse_plain", lambda *given: None)
     pd.testing.assert_frame_equal(quick, mt.read_ticks(tmp_path), check_exact=True)
     pd.testing.assert_frame_equal(quick, ticks.assign(time=ticks["time"].dt.floor("us")), check_exact=True)
+
+
+def test_working_ahead_keeps_the_order_and_the_place_of_an_error():
+    def items():
+        yield from ([], [1], [2])
+        raise ValueError("the fourth")
+
+    seen = []
+    with pytest.raises(ValueError, match="the fourth"):
+        seen.extend(ahead(items()))
+    assert seen == [[], [1], [2]]
