@@ -208,7 +208,7 @@ class Inspection:
         spread.set(ylabel="spread (ticks)")
         depth.set(ylabel="size, all levels", xlabel="time (UTC)")
         if self._points[symbol][["bid", "ask"]].gt(0).any(axis=None):
-            depth.legend(sides, ["bids", "asks"], frameon=False, ncols=2)
+            figure.legend(sides, ["bids", "asks"], frameon=False, ncols=2, loc="lower left")
             depth.yaxis.set_major_formatter(lambda size, _: f"{abs(size):g}")
         else:
             depth.text(0.5, 0.7, "no sizes of quotes", ha="center", transform=depth.transAxes)

@@ -90,7 +90,7 @@ def in_threads(work: Callable[[bytes], _Out], blocks: Iterator[bytes]) -> Iterat
         for pool in (workers, fetcher):
             pool.shutdown(wait=False, cancel_futures=True)
 
-
+# %% ../../../nbs/data/readers/02_plain.ipynb #c8
 def ahead(items: Iterator[_Out]) -> Iterator[_Out]:
     "The same items, each made in another thread while the one before it is used."
     maker = ThreadPoolExecutor(1)
