@@ -149,7 +149,7 @@ _AVERAGED = (
     *("flow", "flow_total", "flow_mean", "queue", "imbalance"),
     *("trade_flow", "trade_sign", "trade_offset", "traded"),
 )
-_SPANS = dict.fromkeys(_AVERAGED, (4, 16, 64, 256, 1024))
+_SPANS: dict[str, tuple[int, ...]] = dict.fromkeys(_AVERAGED, (4, 16, 64, 256, 1024))
 _SPANS |= dict.fromkeys(("add_skew", "adds", "cut_skew", "cuts"), (4, 16, 64))
 _FADED, _FADE_MS = ("return", "flow", "flow_mean", "trade_sign"), (30, 1000, 30_000)
 _OWN = "own:"  # how the signal of a user's column is named

@@ -86,6 +86,7 @@ class Network(nn.Module):
         nn.init.zeros_(self.head.bias)
         tapped = [n for n, item in enumerate(features.inputs) if item.name in TAPPED or item.parity == 0]
         self.linear = LinearPath(len(features.inputs), outputs, far_lags(config.pattern), tapped)
+        self.float()  # whatever torch's default is
 
     def encode(self, x: Tensor, times: Tensor | None = None, segments: Tensor | None = None) -> Tensor:
         "What the head reads: [batch, seq, width]."

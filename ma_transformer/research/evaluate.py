@@ -157,7 +157,7 @@ def _outcomes(
 def _groups(ticks: pd.DataFrame, by: str) -> "pd.Series[Any]":
     ticks = ticks.reset_index(drop=True)
     if by == "hour":
-        return ticks["time"].dt.hour
+        return pd.Series(ticks["time"].dt.hour)
     if by == "spread":
         spread = (ticks["ask_px_00"] - ticks["bid_px_00"]).groupby(ticks["symbol"], observed=True)
         relative = spread.transform(lambda values: values / values.median())

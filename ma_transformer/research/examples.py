@@ -21,7 +21,7 @@ from ..attn.patterns import Pattern
 from ..data.features import Features, Featurizer, fit_features
 from ..data.folder import TickFolder, check_either
 from ..data.labels import Horizon, classify, labelled_change, price_change, rows_ahead
-from ..data.schema import check_ticks, duration_ns, session_starts, time_ns
+from ..data.schema import check_ticks, duration_ns, mid_price, session_starts, time_ns
 from ..model.config import reach
 
 # %% ../../nbs/research/00_examples.ipynb #c4
@@ -122,6 +122,11 @@ def fit_task(
     train: pd.DataFrame, horizons: tuple[Horizon, ...], labels: str, own: Sequence[str] = ()
 ) -> Task:
     "Fit the scalers of the inputs and the targets on a checked tick table."
+    if np.isnan(mid_price(train)).all():
+        raise ValueError(
+            "no training tick has both a bid and an ask, so there is no mid to forecast; a feed of trades "
+            "alone needs its quotes too"
+        )
     task = Task(fit_features(train, own), horizons, labels)
     changes = task.changes(train)
     for horizon, change in zip(horizons, changes.T, strict=False):

@@ -11,7 +11,8 @@ import math
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -149,7 +150,19 @@ class _Fit:
         return network
 
 # %% ../../nbs/research/03_train.ipynb #c6
-@torch.enable_grad()  # type: ignore[no-untyped-call, untyped-decorator, unused-ignore]
+@contextmanager
+def _usual_torch() -> Iterator[None]:
+    "Gradients and float32, whatever the caller has set."
+    dtype = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float32)
+    try:
+        with torch.inference_mode(False), torch.enable_grad():
+            yield
+    finally:
+        torch.set_default_dtype(dtype)
+
+
+@_usual_torch()
 def fit(
     train: pd.DataFrame | TickFolder,  # a handle from `open_ticks` is read a pool at a time
     valid: pd.DataFrame | TickFolder,  # later ticks, which choose the round to keep

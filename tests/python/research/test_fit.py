@@ -68,6 +68,18 @@ def test_the_same_seed_gives_the_same_model_and_leaves_global_generators_alone()
     assert torch.get_rng_state().equal(state)
 
 
+def test_the_callers_grad_mode_and_default_dtype_change_nothing(tmp_path):
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode():
+            quick_fit(TICKS).save(tmp_path / "model")
+        forecast = mt.load(tmp_path / "model").predict(TICKS)
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert forecast.equals(usual().predict(TICKS))
+
+
 def test_test_data_times_ten_changes_no_scaler_or_weight():
     cut = len(TICKS) * 8 // 10
     model = quick_fit(pd.concat([TICKS[:cut], scaled(scaled(TICKS[cut:], 10), 10, "_sz")]))
@@ -196,7 +208,7 @@ def test_a_batch_holds_its_rows_or_their_mirror_image(at_once, monkeypatch):
         ({"train": TICKS[:150]}, "too few ticks to train on"),
         ({"valid": TICKS[:5]}, "too few ticks to validate on"),
         ({"train": book(np.ones(1000))}, "the mid never moves"),
-        ({"train": without_side(TICKS, slice(None))}, "needs a bid and an ask"),
+        ({"train": without_side(TICKS, slice(None))}, "a feed of trades alone needs its quotes"),
         ({"train": TICKS.drop(columns="ask_px_00")}, "train lacks the columns ask_px_00"),
         ({"valid": TICKS[::-1]}, "valid: time goes backwards"),
         ({"train": "ticks.csv"}, "train must be a DataFrame"),
