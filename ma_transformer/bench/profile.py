@@ -20,7 +20,7 @@ from .timing import Step
 
 # %% ../../nbs/bench/08_profile.ipynb #c4
 _KINDS = {
-    "attention": r"(?i)attention|ma_core|flash|fmha|sdpa|triton_",  # only Flex is compiled
+    "attention": r"(?i)attention|_Eager|ma_core|flash|fmha|sdpa|triton_",  # only Flex is compiled
     "matrix products": r"aten::(mm|addmm|bmm)$|gemm|gemv|nvjet|splitK",
     "layer norm": r"layer_norm|LayerNorm|GammaBeta",
     "optimiser": r"Optimizer|_foreach_|multi_tensor_apply",
