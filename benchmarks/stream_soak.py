@@ -14,7 +14,7 @@ import numpy as np
 import ma_transformer as mt
 
 model = mt.fit(mt.simulate_ticks(30_000, seed=1), mt.simulate_ticks(5000, seed=2), epochs=2, device="cpu")
-ticks, stream = mt.simulate_ticks(1_000_000, sessions=4), mt.Stream(model)
+ticks, stream = mt.simulate_ticks(1_000_000, sessions=4), model.stream()
 batch = model.predict(ticks)
 gaps = ((stream.replay(ticks) - batch).abs() / batch.std()).max(axis=1).to_numpy()
 print("Largest difference from batch, in standard deviations, for each tenth of a session:")

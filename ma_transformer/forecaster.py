@@ -23,6 +23,7 @@ from .data.schema import run_starts, time_ns
 from .model.bundle import Bundle, load_bundle, output_names, save_bundle
 from .model.config import ModelConfig, reach
 from .model.network import Network
+from .stream.live import MAX_CACHE, Stream
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -123,6 +124,14 @@ class Forecaster(Bundle):
         forecast = pd.concat([part for _, part in self.predict_tables(tables)])
         forecast.attrs = {"labels": self.labels}
         return forecast
+
+    def stream(self, *, weights: str = "float32", max_cache: int = MAX_CACHE) -> Stream:
+        """This model inside the engine, for one symbol's ticks as they come. Its streams share their weights.
+
+        `weights="float16"` stores the layers' matrices in half the space. A cache that has to grow, for a
+        time window or a pattern of unbounded reach, may hold up to `max_cache` ticks.
+        """
+        return Stream(self, weights=weights, max_cache=max_cache)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         "Write the model to one safetensors file, whole or not at all."

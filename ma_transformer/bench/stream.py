@@ -30,7 +30,6 @@ from ..data.simulate import simulate_ticks
 from ..forecaster import Forecaster
 from ..model.config import ModelConfig
 from ..research.train import fit
-from ..stream.live import Stream
 
 # %% ../../nbs/bench/10_stream.ipynb #c4
 _ROUNDS, _SECONDS, _SWEPT_BYTES = 5, 0.2, 4 * 2**20
@@ -77,7 +76,7 @@ def _percentiles(step: Step) -> dict[str, list[float]]:
 
 # %% ../../nbs/bench/10_stream.ipynb #c6
 def _ours(model: Forecaster, ticks: pd.DataFrame, weights: str, count: int, phase: str) -> Step:
-    stream, times = Stream(model, weights=weights), time_ns(ticks)
+    stream, times = model.stream(weights=weights), time_ns(ticks)
     rows = itertools.cycle(list(ticks[stream.columns].to_numpy(np.float64).copy(order="C")))
     clock = itertools.accumulate(itertools.cycle(np.diff(times).tolist()), initial=int(times[-1]))
 

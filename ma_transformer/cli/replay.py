@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from typer import Argument, Option
 
 from .common import open_or_read, reads_ticks
-from ..data.features import _read as read_columns
+from ..data.features import read_columns
 from ..data.folder import TickFolder, in_tables
 from ..data.schema import is_simulated, session_starts, time_ns
 from ..forecaster import load
@@ -63,7 +63,7 @@ def replay(
 ) -> None:
     "Push the files through a saved model tick by tick; print the latency and the difference from batch."
     forecaster = load(model)
-    stream, ticks = Stream(forecaster, weights=weights, max_cache=max_cache), open_or_read(files, reading)
+    stream, ticks = forecaster.stream(weights=weights, max_cache=max_cache), open_or_read(files, reading)
     print(f"Replaying {len(ticks):,}{' simulated' * is_simulated(ticks)} ticks", flush=True)
     inside = stream.latencies(ticks)
     live, around = _pushed(stream, ticks)

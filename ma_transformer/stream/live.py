@@ -9,7 +9,6 @@ __all__ = ['MAX_CACHE', 'Stream']
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import asdict
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -18,25 +17,18 @@ import safetensors
 import safetensors.torch
 from numpy.typing import ArrayLike, NDArray
 
-from ..data.features import _read as read_columns
+from ..data.features import read_columns
 from ..data.folder import TickFolder, in_tables
 from ..data.schema import check_count, session_starts, time_ns
 from ..engine import ma_core
-from ..model.bundle import Bundle
+from ..model.bundle import Bundle, describe
 
 # %% ../../nbs/stream/00_live.ipynb #c4
 _PACKED: WeakValueDictionary[tuple[bytes, bool, str], ma_core._StreamModel] = WeakValueDictionary()
 
 
 def _packed(bundle: Bundle, half: bool) -> ma_core._StreamModel:
-    description = {
-        "config": bundle.config.to_dict(),
-        "features": asdict(bundle.features),
-        "taps": {"lags": bundle.network.linear.lags, "inputs": bundle.network.linear.tapped},
-    }
-    text = json.dumps(
-        description | {name: getattr(bundle, name) for name in ("horizons", "labels", "scales")}
-    )
+    text = json.dumps(describe(bundle) | {"training": None})
     tensors = safetensors.torch.save(
         {name: tensor.cpu().contiguous() for name, tensor in bundle.network.state_dict().items()}
     )
@@ -56,7 +48,7 @@ _TABLE = 2**15  # ticks between chances to interrupt a replay
 
 
 class Stream:
-    "One symbol's ticks through a model, one at a time. `Stream(model)` makes one. It is for one thread."
+    "One symbol's ticks through a model, one at a time. `model.stream()` makes one. It is for one thread."
 
     def __init__(self, model: Bundle, *, weights: str = "float32", max_cache: int = MAX_CACHE) -> None:
         if weights not in ("float32", "float16"):

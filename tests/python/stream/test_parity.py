@@ -45,7 +45,7 @@ def assert_same(found, expected):
 
 
 def assert_streams(model, ticks):
-    assert_same(mt.Stream(model).replay(ticks), model.predict(ticks))
+    assert_same(model.stream().replay(ticks), model.predict(ticks))
 
 
 @pytest.fixture(params=ma_core._build_info()["isas"])
@@ -65,7 +65,7 @@ def test_every_causal_pattern(pattern, decay):
 @pytest.mark.parametrize("width, heads", [(3, 3), (21, 3), (32, 2), (64, 2), (64, 1), (80, 1), (100, 5)])
 def test_every_shape_on_every_instruction_set(width, heads, isa):
     model = random_model(TICKS[:400], width=width, heads=heads, ff_mult=3, decay=True)
-    assert f" on {isa}:" in repr(mt.Stream(model))
+    assert f" on {isa}:" in repr(model.stream())
     assert_streams(model, TICKS[:400])
 
 
@@ -73,7 +73,7 @@ def test_half_precision_is_the_model_with_its_matrices_rounded(isa):
     model = random_model(TICKS[:400], width=72)
     with torch.no_grad():
         model.network.embed.weight[0] *= 1e-4  # subnormal in float16
-        found, exact = mt.Stream(model, weights="float16").replay(TICKS[:400]), model.predict(TICKS[:400])
+        found, exact = model.stream(weights="float16").replay(TICKS[:400]), model.predict(TICKS[:400])
         for name, weight in model.network.named_parameters():
             if weight.ndim == 2 and name != "head.weight":
                 weight.copy_(weight.half())
@@ -129,7 +129,7 @@ def test_the_users_own_columns():
     news = np.where(rng.random(len(TICKS)) < 0.1, np.nan, 1e6 + rng.normal(size=len(TICKS)))
     ticks = TICKS.assign(**{"news, é": news, "halted": rng.random(len(TICKS)) < 0.5})
     model = random_model(ticks, own=("news, é", "halted"), pattern=mt.Dilated(3, 50))
-    assert mt.Stream(model).columns == model.features.columns
+    assert model.stream().columns == model.features.columns
     assert_streams(model, ticks)
 
 
@@ -154,7 +154,7 @@ def test_real_samples(name):
 def test_no_drift_and_flat_memory_over_long_sessions():
     ticks = mt.simulate_ticks(200_000, sessions=2, levels=1)
     model = random_model(ticks[:5000], width=16, layers=1, decay=True)
-    stream = mt.Stream(model)
+    stream = model.stream()
     before = stream.nbytes
     assert_same(stream.replay(ticks), model.predict(ticks))
     assert stream.nbytes == before

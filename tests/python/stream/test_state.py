@@ -44,7 +44,7 @@ def changed(column, value):
     ],
 )
 def test_a_bad_tick_raises_and_changes_nothing(time, values, error, message):
-    stream = mt.Stream(MODEL)
+    stream = MODEL.stream()
     expected = stream.replay(TICKS[:101]).iloc[100]
     stream.replay(TICKS[:100])
     before = stream.snapshot()
@@ -55,7 +55,7 @@ def test_a_bad_tick_raises_and_changes_nothing(time, values, error, message):
 
 
 def test_push_takes_any_sequence_of_numbers_and_returns_an_array_of_its_own():
-    stream, expected = mt.Stream(MODEL), mt.Stream(MODEL).replay(TICKS[:4])
+    stream, expected = MODEL.stream(), MODEL.stream().replay(TICKS[:4])
     rows = [
         VALUES[0].tolist(),
         np.repeat(VALUES[1], 2)[::2],
@@ -75,24 +75,24 @@ def test_push_takes_any_sequence_of_numbers_and_returns_an_array_of_its_own():
 )
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
-        mt.Stream(MODEL, **settings)
+        MODEL.stream(**settings)
 
 
 def test_weights_that_cannot_be_packed():
     model = random_model(TICKS[:100], width=16)
     model.network.embed.weight.data[0, 0] = 1e5
     with pytest.raises(ValueError, match="embed is too large for float16"):
-        mt.Stream(model, weights="float16")
+        model.stream(weights="float16")
     model.network.register_buffer("unknown", torch.ones(1))
     with pytest.raises(ValueError, match="no layer for the tensor unknown"):
-        mt.Stream(model)
+        model.stream()
 
 
 def test_a_burst_grows_the_cache_to_its_limit_and_then_raises():
     ns = np.r_[np.arange(1500) * 10**9, np.full(2501, 1500 * 10**9)]  # the ring has wrapped before the burst
     ticks = random_walk(len(ns)).assign(time=pd.to_datetime(START + ns, utc=True))
     model = random_model(ticks, width=16, pattern=mt.TimeWindow("10ms"))
-    stream, expected = mt.Stream(model, max_cache=2500), model.predict(ticks[:-1])
+    stream, expected = model.stream(max_cache=2500), model.predict(ticks[:-1])
     small = stream.nbytes
     np.testing.assert_allclose(stream.replay(ticks[:-1]), expected, rtol=0, atol=1e-4 * expected.std().min())
     before, last = stream.snapshot(), ticks[stream.columns].iloc[-1]
@@ -104,7 +104,7 @@ def test_a_burst_grows_the_cache_to_its_limit_and_then_raises():
 
 @pytest.mark.parametrize("pattern", [mt.Causal(), mt.Window(50), mt.Global(60) & mt.Causal()], ids=repr)
 def test_a_pattern_that_outreaches_the_limit_drops_no_key(pattern):
-    stream = mt.Stream(random_model(TICKS[:100], width=16, pattern=pattern), max_cache=50)
+    stream = random_model(TICKS[:100], width=16, pattern=pattern).stream(max_cache=50)
     with pytest.raises(ValueError, match="more than max_cache = 50"):
         stream.replay(TICKS[:51])
     assert stream.ticks == 50
@@ -117,7 +117,7 @@ def test_a_pattern_that_outreaches_the_limit_drops_no_key(pattern):
 )
 def test_warm_once_two_layers_have_their_reach(pattern, first):
     ticks = book(np.arange(100.0, 130))
-    stream = mt.Stream(random_model(ticks, width=16, layers=2, pattern=pattern))
+    stream = random_model(ticks, width=16, layers=2, pattern=pattern).stream()
     stream.replay(ticks[:first])
     assert stream.warm
     stream.reset()
@@ -139,7 +139,7 @@ def test_warm_once_two_layers_have_their_reach(pattern, first):
 )
 def test_a_restored_stream_carries_on_exactly(pattern, cut):
     model = random_model(TICKS[:300], width=8, pattern=pattern, decay=True)
-    first, second = mt.Stream(model), mt.Stream(model, max_cache=5000)
+    first, second = model.stream(), model.stream(max_cache=5000)
     expected = second.replay(TICKS[: cut + 200])
     if cut:
         first.replay(TICKS[:cut])
@@ -150,7 +150,7 @@ def test_a_restored_stream_carries_on_exactly(pattern, cut):
 
 @pytest.mark.parametrize("pattern", [mt.Dilated(4, 3), mt.TimeWindow("2s"), mt.Causal()], ids=repr)
 def test_prepare_changes_no_forecast(pattern):
-    stream = mt.Stream(random_model(TICKS[:300], width=8, pattern=pattern, decay=True))
+    stream = random_model(TICKS[:300], width=8, pattern=pattern, decay=True).stream()
     expected = stream.replay(TICKS[:1100]).to_numpy()
     stream.prepare()
     stream.reset()
@@ -162,7 +162,7 @@ def test_prepare_changes_no_forecast(pattern):
 
 
 def test_a_wrong_snapshot_is_refused_and_changes_nothing():
-    stream, rng = mt.Stream(MODEL), np.random.default_rng(0)
+    stream, rng = MODEL.stream(), np.random.default_rng(0)
     stream.replay(TICKS[:100])
     state = stream.snapshot()
 
@@ -173,7 +173,7 @@ def test_a_wrong_snapshot_is_refused_and_changes_nothing():
     wrong = [
         (b"", "not a snapshot"),
         (state[:8] + b"\x02" + state[9:], "version 2.*upgrade"),
-        (mt.Stream(random_model(TICKS, width=16, seed=1)).snapshot(), "another model"),
+        (random_model(TICKS, width=16, seed=1).stream().snapshot(), "another model"),
         (sealed(state[:-12]), "ends too soon"),
         (sealed(state), "longer than its state"),
     ]
@@ -185,21 +185,21 @@ def test_a_wrong_snapshot_is_refused_and_changes_nothing():
     with pytest.raises(TypeError, match="bytes"):
         stream.restore("state.bin")
     with pytest.raises(ValueError, match="holds 64 ticks, and max_cache is 10"):
-        mt.Stream(MODEL, max_cache=10).restore(state)
+        MODEL.stream(max_cache=10).restore(state)
     assert stream.snapshot() == state
 
 
 def test_streams_share_weights_and_run_side_by_side():
     tables = [mt.simulate_ticks(3000, seed, levels=2) for seed in range(4)]
-    streams = [mt.Stream(MODEL) for _ in tables]
+    streams = [MODEL.stream() for _ in tables]
     assert len({id(stream._model) for stream in streams}) == 1
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(mt.Stream.replay, streams, tables))
-    assert all(mt.Stream(MODEL).replay(table).equals(part) for table, part in zip(tables, found, strict=True))
+    assert all(MODEL.stream().replay(table).equals(part) for table, part in zip(tables, found, strict=True))
 
 
 def test_replay_lets_other_threads_run_but_not_use_its_stream():
-    stream, ticks = mt.Stream(MODEL), random_walk(30_000).reindex(columns=TICKS.columns)
+    stream, ticks = MODEL.stream(), random_walk(30_000).reindex(columns=TICKS.columns)
     with ThreadPoolExecutor(1) as pool, pytest.raises(RuntimeError, match="replaying on another thread"):
         work = pool.submit(lambda: [stream.replay(ticks) for _ in range(3)])
         while not work.done():
@@ -208,7 +208,7 @@ def test_replay_lets_other_threads_run_but_not_use_its_stream():
 
 def test_a_snapshot_of_version_1_carries_on_as_batch_forecast_when_it_was_written():
     model, ticks = mt.load(f"{STORED}.safetensors"), pd.read_parquet(f"{STORED}.parquet")
-    stream, expected = mt.Stream(model), ticks[model.columns]
+    stream, expected = model.stream(), ticks[model.columns]
     stream.restore((HERE / "version_1.snapshot").read_bytes())
     found = stream.replay(ticks[80:], resume=True)
     np.testing.assert_allclose(found, expected[80:], rtol=0, atol=1e-4 * expected.std().min())
