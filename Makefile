@@ -68,8 +68,8 @@ lint: dev ## formatting, types, layers, the engine's stubs, and that the modules
 	$(BIN)/ruff format --check .
 	find csrc examples tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh' | xargs $(BIN)/clang-format --dry-run --Werror
 	$(BIN)/lint-imports
-	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest ma_core
+	PYTHONPATH="$(CURDIR)" $(BIN)/mypy
+	PYTHONPATH="$(CURDIR)" $(BIN)/python -m mypy.stubtest ma_core
 
 export: dev ## write ma_transformer/ from the notebooks
 	$(BIN)/nbdev_export
