@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "bindings/dlpack.hpp"
+#include "bindings/execution.hpp"
 #include "core/error.hpp"
 
 namespace py = pybind11;
@@ -23,16 +24,6 @@ AttentionInputs borrow_inputs(Capsule q, Capsule k, Capsule v, Capsule times, Ca
           borrow("slopes", slopes),
           borrow("decay", decay),
           scale};
-}
-
-Execution execution_of(int threads, uintptr_t stream, py::handle workspace) {
-  Execution execution{threads, reinterpret_cast<void*>(stream), nullptr};
-  if (workspace.is_none()) return execution;
-  execution.workspace = [workspace](size_t bytes) {
-    const py::gil_scoped_acquire gil;
-    return reinterpret_cast<void*>(workspace(bytes).cast<uintptr_t>());
-  };
-  return execution;
 }
 
 void forward(const Pattern& pattern, Capsule q, Capsule k, Capsule v, Capsule times, Capsule segments,

@@ -3,6 +3,7 @@
 
 #include "cuda/attention.hpp"
 #include "cuda/memory.hpp"
+#include "cuda/oscillator.hpp"
 
 namespace ma_core::cuda {
 namespace {
@@ -16,6 +17,9 @@ namespace {
 std::shared_ptr<void> allocate(int, size_t) { refuse(); }
 void copy(int, void*, const void*, size_t) { refuse(); }
 void synchronize(int) { refuse(); }
+
+void oscillator_forward(const Oscillators&, const View&, const Execution&) { refuse(); }
+void oscillator_backward(const Oscillators&, const OscillatorGradients&, const Execution&) { refuse(); }
 
 const char* architectures() { return ""; }
 void attention_forward(const AttentionProblem&, const AttentionOutputs&, const Execution&) { refuse(); }
