@@ -50,6 +50,7 @@ setup(
     license="Apache-2.0",
     python_requires=f">={settings['min_python']}",
     install_requires=settings["requirements"].split(),
+    extras_require=dict(extra.split(":") for extra in settings["extras"].split()),
     packages=[*find_packages(include=["ma_transformer*"]), "ma_core-stubs"],
     package_data={"ma_transformer": ["py.typed"], "ma_core-stubs": ["*.pyi"]},
     entry_points={"console_scripts": settings["console_scripts"].split()},

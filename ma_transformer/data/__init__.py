@@ -4,7 +4,9 @@
 
 # %% auto #0
 __all__ = ['FI2010', 'TickFolder', 'best_forecast', 'best_score', 'check_ticks', 'is_simulated', 'make_labels', 'plot_folds',
-           'simulate_chunks']
+           'simulate_chunks', 'UEA', 'TimeSeriesSample', 'Compose', 'AddTime', 'NormalizeTime', 'SegmentFixedLength',
+           'ToCubicSplineCoeffs', 'ToWindowedLogSignature', 'pad_collate', 'path_collate', 'coeff_collate',
+           'series_loader', 'infinite']
 
 # %% ../../nbs/data/90_api.ipynb #c2
 from .fi2010 import FI2010
@@ -12,6 +14,23 @@ from .folder import TickFolder
 from .folds import plot_folds
 from .labels import make_labels
 from .schema import check_ticks, is_simulated
+from ma_transformer.data.series.collate import (
+    coeff_collate,
+    infinite,
+    pad_collate,
+    path_collate,
+    series_loader,
+)
+from ma_transformer.data.series.transforms import (
+    AddTime,
+    Compose,
+    NormalizeTime,
+    SegmentFixedLength,
+    TimeSeriesSample,
+    ToCubicSplineCoeffs,
+    ToWindowedLogSignature,
+)
+from .series.uea import UEA
 from .simulate import best_forecast, best_score, simulate_chunks
 
 _all_ = [
@@ -24,4 +43,17 @@ _all_ = [
     "make_labels",
     "plot_folds",
     "simulate_chunks",
+    "UEA",
+    "TimeSeriesSample",
+    "Compose",
+    "AddTime",
+    "NormalizeTime",
+    "SegmentFixedLength",
+    "ToCubicSplineCoeffs",
+    "ToWindowedLogSignature",
+    "pad_collate",
+    "path_collate",
+    "coeff_collate",
+    "series_loader",
+    "infinite",
 ]
