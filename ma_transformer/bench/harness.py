@@ -31,6 +31,11 @@ class Settings:
     workloads: Sequence[str] = ()  # empty: the suite's default, here and below
     peers: Sequence[str] = ()
     sweeps: Sequence[str] = ()
+    variants: Sequence[str] = ()  # this and the rest are for the suite dlinoss
+    lengths: Sequence[str] = ()
+    batches: Sequence[str] = ()
+    ssms: Sequence[str] = ()
+    raw_params: bool = False
 
     def __post_init__(self) -> None:
         for name, least in (("repeats", 1), ("warmup", 0), ("seed", 0)):

@@ -17,6 +17,7 @@ import torch
 from .. import __version__
 from .attention import attention_cases
 from .bridge import bridge_cases
+from .dlinoss import dlinoss_cases
 from .harness import Settings, Suite, run_case
 from .machine import describe, measure_ceilings, pick_device
 from .read import read_cases
@@ -30,6 +31,7 @@ from .train import train_cases
 SUITES: dict[str, Suite] = {
     "attention": attention_cases,
     "bridge": bridge_cases,
+    "dlinoss": dlinoss_cases,
     "train": train_cases,
     "read": read_cases,
     "stream": stream_cases,
@@ -46,6 +48,7 @@ def suite_folder(suite: str, out_dir: str | os.PathLike[str] | None = None) -> P
     return folder
 
 
+_DLINOSS_LISTS = ("variants", "lengths", "batches", "ssms")
 _INSTRUCTION_SET = ("MA_CPU_ISA", "ATEN_CPU_CAPABILITY", "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA")
 
 
@@ -56,12 +59,15 @@ def _command(suite: str, settings: Settings, device: torch.device) -> str:
         ("workload", settings.workloads),
         ("peer", settings.peers),
         ("sweep", settings.sweeps),
+        *((flag, getattr(settings, flag)) for flag in _DLINOSS_LISTS),
     ):
         words += [f"--{flag} {item.replace(' ', '')}" for item in items]
     for flag in ("repeats", "warmup", "seed"):
         if (value := getattr(settings, flag)) != getattr(Settings(), flag):
             words.append(f"--{flag} {value}")
-    return " ".join(words + ["--no-backward"] * (not settings.backward))
+    return " ".join(
+        words + ["--raw-params"] * settings.raw_params + ["--no-backward"] * (not settings.backward)
+    )
 
 # %% ../../nbs/bench/11_suites.ipynb #c8
 def run_suite(
@@ -74,6 +80,9 @@ def run_suite(
     "Time every case of a suite, `show` each as it ends, and put the results in the folder's new slot."
     settings = settings or Settings()
     folder, device = suite_folder(suite, out_dir), pick_device(settings.device)
+    for flag in (*_DLINOSS_LISTS, "raw_params"):
+        if suite != "dlinoss" and getattr(settings, flag):
+            raise ValueError(f"--{flag.replace('_', '-')} is for the suite dlinoss, not {suite}")
     cases = SUITES[suite](settings, device)
     folder.mkdir(parents=True, exist_ok=True)
     machine, ceilings = describe(device), measure_ceilings(device)

@@ -44,6 +44,13 @@ def bench(
     workload: Annotated[list[str] | None, Option(help="Only these workloads.")] = None,
     peer: Annotated[list[str] | None, Option(help="Only these peers, or none.")] = None,
     sweep: Annotated[list[str] | None, Option(help="Vary a size: window, or window=32,256.")] = None,
+    variants: Annotated[list[str] | None, Option(help="For dlinoss: imex1, imex2, im, ex.")] = None,
+    lengths: Annotated[list[str] | None, Option(help="For dlinoss: steps, such as 1024,4096.")] = None,
+    batches: Annotated[list[str] | None, Option(help="For dlinoss: batch sizes.")] = None,
+    ssms: Annotated[list[str] | None, Option(help="For dlinoss: numbers of modes.")] = None,
+    raw_params: Annotated[
+        bool, Option("--raw-params", "--raw_params", help="For dlinoss: time the projection too.")
+    ] = False,
     repeats: Annotated[int | None, Option(help="Samples; by default, what fits in a short time.")] = None,
     warmup: Annotated[int | None, Option(help="Untimed calls first; likewise.")] = None,
     seed: Annotated[int, Option(help="Of the inputs.")] = 0,
@@ -66,7 +73,20 @@ def bench(
     if output:
         _check_output(output, folder)
     settings = Settings(
-        device, repeats, warmup, seed, not no_backward, not no_nvtx, workload or (), peer or (), sweep or ()
+        device,
+        repeats,
+        warmup,
+        seed,
+        not no_backward,
+        not no_nvtx,
+        workload or (),
+        peer or (),
+        sweep or (),
+        variants or (),
+        lengths or (),
+        batches or (),
+        ssms or (),
+        raw_params,
     )
     results = run_suite(suite, settings, out_dir=folder, show=lambda text: print(text, flush=True))
     if output:

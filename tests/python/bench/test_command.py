@@ -108,3 +108,16 @@ def test_a_peer_that_trains_another_model_is_not_timed(monkeypatch):
     monkeypatch.setitem(train._PEERS, "sdpa-mask", lambda *given: peers.full_mask(*given[:3]))  # no slopes
     bench("train", *QUICK, "--sweep", "batch=128", "--peer", "sdpa-mask", "--out-dir", ".")
     assert "above the tolerance" in read_results("new.jsonl").rows[1]["failure"]
+
+
+@pytest.mark.parametrize("raw", ["--raw-params", "--raw_params"])
+def test_dlinoss_times_every_combination(raw):
+    sizes = ["--variants", "im,ex", "--lengths", "5,9", "--batches", "1", "--ssms", "3"]
+    assert bench("dlinoss", *sizes, raw, *QUICK).exit_code == 0
+    results = read_results("outputs/bench_dlinoss/new.jsonl")
+    assert {row["case"] for row in results.rows} == {"im-5x1x3", "im-9x1x3", "ex-5x1x3", "ex-9x1x3"}
+    assert all("ms" in row and row["params"]["raw_params"] for row in results.rows)
+    assert " ".join(sizes) in results.run["command"] and "--raw-params" in results.run["command"]
+    assert "unknown variant 'rk4'" in str(bench("dlinoss", "--variants", "rk4").exception)
+    assert "--lengths takes whole numbers" in str(bench("dlinoss", "--lengths", "0").exception)
+    assert "--ssms is for the suite dlinoss" in str(one("--ssms", "3").exception)
