@@ -38,10 +38,38 @@ def history_start(
     "The earliest row that the forecast at `row`, or at any later row, attends to through all the layers."
     first = int(np.flatnonzero(run_starts(sessions[: row + 1]))[-1])
     ticks, span = reach(config.pattern) or (row, None)
-    for _ in range(config.layers):
+    for _ in range(config.layers - config.recurrent_layers):
         in_time = row if span is None else first + np.searchsorted(times[first:row], int(times[row]) - span)
         row = max(min(row - ticks, int(in_time)), first)
     return row
+
+
+class _Recurrence:
+    "The output of a network's recurrent layers for one run of rows after another; no columns if it has none."
+
+    def __init__(self, network: Network) -> None:
+        self.network, self.session = network, None
+        self.states: list[Tensor] = []
+
+    @torch.no_grad()
+    def __call__(self, x: NDArray[np.float32], sessions: NDArray[np.int64]) -> NDArray[np.float32]:
+        if not self.network.recurrent_layers:
+            return x[:, :0]
+        device, outputs = self.network.head.weight.device, []
+        for row in range(0, len(x), _PIECE):
+            rows, ids = x[row : row + _PIECE], sessions[row : row + _PIECE]
+            padding, before = (0, _PIECE - len(rows)), self.states if ids[0] == self.session else []
+            padded: tuple[NDArray[Any], ...] = (
+                np.pad(rows, (padding, (0, 0))),
+                np.pad(run_starts(ids), padding).cumsum(),
+            )
+            inputs, segments = (torch.as_tensor(array[None], device=device) for array in padded)
+            h, self.states = self.network.recall(inputs, segments, before)
+            if len(rows) < _PIECE:  # the state to go on from is the one before the padding
+                self.states = self.network.recall(inputs[:, : len(rows)], segments[:, : len(rows)], before)[1]
+            outputs.append(h[0, : len(rows)].cpu())
+            self.session = ids[-1]
+        return torch.cat(outputs).numpy()
 
 
 @torch.no_grad()
@@ -52,9 +80,11 @@ def run_network(
     times: NDArray[np.int64],
     sessions: NDArray[np.int64],
     row: int = 0,  # the rows before this one are only history
+    recalled: NDArray[np.float32] | None = None,  # from the recurrent layers; by default they start at row 0
 ) -> Tensor:
     "The network's outputs from `row` on, as [rows, outputs] on the CPU."
     device, outputs, start = network.head.weight.device, [], 0
+    recalled = _Recurrence(network)(x, sessions) if recalled is None else recalled
     while row < len(x):
         start += history_start(config, times[start:], sessions[start:], row - start)
         end = row + max(_PIECE, 2 * (row - start))
@@ -63,6 +93,7 @@ def run_network(
             np.pad(x[start:end], (padding, (0, 0))),
             np.pad(times[start:end], padding, "edge"),
             np.pad(run_starts(sessions[start:end]), padding, constant_values=True).cumsum(),
+            *([np.pad(recalled[start:end], (padding, (0, 0)))] if network.recurrent_layers else []),
         )
         out = network(*(torch.as_tensor(array[None], device=device) for array in piece))
         outputs.append(out[0, row - start : len(x) - start].cpu())
@@ -151,23 +182,28 @@ class Forecaster(Bundle):
 
     def __repr__(self) -> str:
         weights = sum(weight.numel() for weight in self.network.parameters())
+        mixers = {
+            "attention": self.config.pattern,
+            "linoss": "oscillators",
+            "hybrid": f"oscillators and {self.config.pattern}",
+        }
         origin = ", trained on simulated ticks" if self.training.get("simulated") else ""
-        return (
-            f"<Forecaster of {', '.join(self.columns)}: {weights:,} weights, {self.config.pattern}{origin}>"
-        )
+        about = f"{weights:,} weights, {mixers[self.config.mixer]}{origin}"
+        return f"<Forecaster of {', '.join(self.columns)}: {about}>"
 
     def predict_tables(self, tables: Iterable[pd.DataFrame]) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
         "Each of a run of tables, with its forecast. A session may go on from one table to the next."
-        featurizer = Featurizer(self.features)
+        featurizer, recurrence = Featurizer(self.features), _Recurrence(self.network)
         held: list[Any] = []
         for table in tables:
             x, unit = featurizer(table)
             rows: list[Any] = [x, time_ns(table), table["session"].to_numpy()]
+            rows.append(recurrence(x, rows[2]))
             if held:
                 rows = [np.concatenate(pair) for pair in zip(held, rows, strict=True)]
-            x, times, sessions = rows
+            x, times, sessions, recalled = rows
             out = (
-                run_network(self.network, self.config, x, times, sessions, len(x) - len(table))
+                run_network(self.network, self.config, x, times, sessions, len(x) - len(table), recalled)
                 .double()
                 .numpy()
             )

@@ -145,6 +145,7 @@ def _model(study: Study) -> Iterator[str]:
     deep, linear = np.mean(training["blend"], 0).reshape(2, 2).sum(1)
     yield _text("h2", "The model")
     study.model.plot(axes[0]).set_title("Learning curves")
+    axes[1].set_visible(len(study.attention.columns) > 0)
     if len(study.attention.columns):
         points = study.attention.index[-1] >= len(study.attention) or len(study.attention) == 1
         study.attention.plot(ax=axes[1], logy=True, style="." if points else "-", markersize=2, legend=False)

@@ -52,7 +52,7 @@ class Stream {
   // Starts a new session.
   void reset();
 
-  // Whether the session is as long as the pattern's windows reach, through all the layers.
+  // Whether the session is as long as all the layers reach: windows in full, oscillators until 1% is left.
   bool warm() const;
   int64_t ticks() const;  // in this session
   size_t state_bytes() const;

@@ -24,6 +24,7 @@ struct Carried {
 struct MemoryPlan {
   size_t scratch_floats = 0, carried_floats = 0;
   HistoryPlan history;
+  int64_t settling_ticks = 0;  // until what is carried hardly depends on where the session began
 };
 
 struct Builder {
@@ -76,6 +77,7 @@ std::unique_ptr<Linear> make_linear(Builder& builder, const std::string& name, i
 std::unique_ptr<Linear> make_exact_linear(Builder& builder, const std::string& name, int inputs, int outputs,
                                           bool bias);
 std::unique_ptr<Branch> make_attention(Builder& builder, const std::string& block);
+std::unique_ptr<Branch> make_oscillators(Builder& builder, const std::string& block);
 std::unique_ptr<Branch> make_feed_forward(Builder& builder, const std::string& block);
 
 }  // namespace ma_core::stream

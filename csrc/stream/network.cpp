@@ -3,16 +3,28 @@
 #include <algorithm>
 
 namespace ma_core::stream {
+namespace {
+
+// As ModelConfig.recurrent_layers.
+int recurrent_layers(const Setting& config, int layers) {
+  const std::string mixer = config.has("mixer") ? config["mixer"].text() : "attention";
+  MA_REQUIRE(mixer == "attention" || mixer == "linoss" || mixer == "hybrid",
+             "config.mixer must be attention, linoss or hybrid");
+  return mixer == "linoss" ? layers : mixer == "hybrid" ? layers / 2 : 0;
+}
+
+}  // namespace
 
 Network::Network(Builder& builder, int inputs, int outputs)
     : width_(builder.width),
       inputs_(inputs),
       outputs_(outputs),
-      layers_(static_cast<int>(builder.config["layers"].integer(1, 128))) {
+      layers_(static_cast<int>(builder.config["layers"].integer(1, 128))),
+      recurrent_layers_(recurrent_layers(builder.config, layers_)) {
   embed_ = make_linear(builder, "embed", inputs, width_);
   for (int layer = 0; layer < layers_; ++layer) {
     const std::string block = join("blocks.", layer);
-    branches_.push_back(make_attention(builder, block));
+    branches_.push_back((layer < recurrent_layers_ ? make_oscillators : make_attention)(builder, block));
     branches_.push_back(make_feed_forward(builder, block));
   }
   head_ = make_exact_linear(builder, "head", width_, outputs, true);

@@ -75,8 +75,8 @@ void Stream::reset() {
 
 bool Stream::warm() const {
   const Sight& sight = model_->plan.history.sight;
-  const int layers = model_->network->layers();
-  return ticks() > layers * sight.bounded &&
+  const int layers = model_->network->attention_layers();
+  return ticks() > model_->plan.settling_ticks + layers * sight.bounded &&
          (sight.span < 0 || state_->history.elapsed() / layers >= uint64_t(sight.span));
 }
 

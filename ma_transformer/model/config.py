@@ -56,6 +56,9 @@ class ModelConfig:
     dropout: float = 0.1  # the share of inputs hidden at each tick in training
     pattern: Pattern = _WINDOW  # which earlier ticks each tick attends to
     decay: bool = False  # whether each head learns to discount keys by their age in seconds
+    mixer: str = (
+        "attention"  # or "linoss": damped oscillators; or "hybrid": those in the first half of the layers
+    )
 
     def __post_init__(self) -> None:
         for name, most in (("width", 8192), ("layers", 128), ("heads", 256), ("ff_mult", 16)):
@@ -67,6 +70,19 @@ class ModelConfig:
         if not isinstance(self.decay, bool):
             raise TypeError(f"decay must be True or False; got {self.decay!r}")
         _check_pattern(self.pattern)
+        if self.mixer not in ("attention", "linoss", "hybrid"):
+            raise ValueError(f"mixer must be 'attention', 'linoss' or 'hybrid'; got {self.mixer!r}")
+        if self.mixer == "hybrid" and self.layers < 2:
+            raise ValueError("mixer 'hybrid' needs at least 2 layers, one of each kind")
+        if self.mixer == "linoss" and (self.decay or self.pattern != _WINDOW):
+            raise ValueError(
+                "pattern and decay are attention's, and mixer 'linoss' has none; 'hybrid' has both kinds"
+            )
+
+    @property
+    def recurrent_layers(self) -> int:
+        "How many layers mix by oscillators. They come before those that attend."
+        return {"attention": 0, "linoss": self.layers, "hybrid": self.layers // 2}[self.mixer]
 
     def to_dict(self) -> dict[str, Any]:
         "The settings as plain JSON values."

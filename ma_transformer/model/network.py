@@ -7,6 +7,7 @@ __all__ = ['TAPPED', 'Block', 'LinearPath', 'Network']
 
 # %% ../../nbs/model/01_network.ipynb #c2
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -14,17 +15,23 @@ from torch import Tensor, nn
 from ..attn.layers import MultiheadAttention
 from ..data.features import Features
 from .config import ModelConfig, far_lags, reach
+from .oscillators import Oscillators
 
 # %% ../../nbs/model/01_network.ipynb #c4
 class Block(nn.Module):
     slopes: Tensor
 
-    def __init__(self, config: ModelConfig, tick_seconds: float) -> None:
+    def __init__(self, config: ModelConfig, tick_seconds: float, recurrent: bool = False) -> None:
         super().__init__()
         width, hidden = config.width, config.width * config.ff_mult
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
-        self.attention = MultiheadAttention(width, config.heads, config.pattern)
+        if recurrent:
+            self.oscillators = Oscillators(width)
+        else:
+            self.attention = MultiheadAttention(width, config.heads, config.pattern)
         self.feed_forward = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))
+        if recurrent:
+            return
 
         ticks, span = reach(config.pattern) or (256, None)
         longest = max(ticks, 64 if span is None else min(span / 1e9 / tick_seconds, 1e4), 64)
@@ -37,6 +44,12 @@ class Block(nn.Module):
         h = h + self.attention(self.norm(h), times=times, segments=segments, slopes=self.slopes, decay=decay)
         out: Tensor = h + self.feed_forward(self.norm(h))
         return out
+
+    def recur(self, h: Tensor, segments: Tensor | None, state: Tensor | None) -> tuple[Tensor, Tensor]:
+        "What a recurrent block does in the place of `forward`. It also returns its state."
+        change, last = self.oscillators(self.norm(h), segments, state)
+        h = h + change
+        return h + self.feed_forward(self.norm(h)), last
 
 # %% ../../nbs/model/01_network.ipynb #c6
 TAPPED = ("imbalance", "return@16", "flow@16", "trade_flow@16")
@@ -79,7 +92,10 @@ class Network(nn.Module):
         super().__init__()
         self.needs_times = config.decay or config.pattern.needs_times
         self.embed = nn.Linear(len(features.inputs), config.width)
-        self.blocks = nn.ModuleList(Block(config, tick_seconds) for _ in range(config.layers))
+        self.recurrent_layers = config.recurrent_layers
+        self.blocks = nn.ModuleList(
+            Block(config, tick_seconds, n < self.recurrent_layers) for n in range(config.layers)
+        )
         self.norm = nn.LayerNorm(config.width, elementwise_affine=False)
         self.head = nn.Linear(config.width, outputs)
         nn.init.zeros_(self.head.weight)
@@ -88,14 +104,36 @@ class Network(nn.Module):
         self.linear = LinearPath(len(features.inputs), outputs, far_lags(config.pattern), tapped)
         self.float()  # whatever torch's default is
 
-    def encode(self, x: Tensor, times: Tensor | None = None, segments: Tensor | None = None) -> Tensor:
-        "What the head reads: [batch, seq, width]."
-        h = self.embed(x).to(x.dtype)  # under autocast, the stream itself stays in full precision
-        for block in self.blocks:
+    def recall(
+        self, x: Tensor, segments: Tensor | None, states: Sequence[Tensor] = ()
+    ) -> tuple[Tensor, list[Tensor]]:
+        "The stream after the recurrent blocks, if there are any, and their states, which start as `states`."
+        h, after = self.embed(x).to(x.dtype), []  # under autocast, the stream itself stays in full precision
+        for n in range(self.recurrent_layers):
+            h, state = cast(Block, self.blocks[n]).recur(h, segments, states[n] if states else None)
+            after.append(state)
+        return h, after
+
+    def encode(
+        self,
+        x: Tensor,
+        times: Tensor | None = None,
+        segments: Tensor | None = None,
+        recalled: Tensor | None = None,
+    ) -> Tensor:
+        "What the head reads: [batch, seq, width]. `recalled` is the stream from `recall`, if at hand."
+        h = self.recall(x, segments)[0] if recalled is None else recalled
+        for block in list(self.blocks)[self.recurrent_layers :]:
             h = block(h, times if self.needs_times else None, segments)
         out: Tensor = self.norm(h)
         return out
 
-    def forward(self, x: Tensor, times: Tensor | None = None, segments: Tensor | None = None) -> Tensor:
-        out: Tensor = self.head(self.encode(x, times, segments)) + self.linear(x, segments)
+    def forward(
+        self,
+        x: Tensor,
+        times: Tensor | None = None,
+        segments: Tensor | None = None,
+        recalled: Tensor | None = None,
+    ) -> Tensor:
+        out: Tensor = self.head(self.encode(x, times, segments, recalled)) + self.linear(x, segments)
         return out

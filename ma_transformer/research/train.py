@@ -28,6 +28,7 @@ from ..data.schema import check_count, is_simulated
 from ..forecaster import Forecaster, run_network
 from ..model.config import ModelConfig
 from ..model.network import Network
+from ..model.oscillators import LONGEST_MEMORY
 from .examples import Examples, Pools, Task, batches, crop_length, crop_rows, fit_task
 from .linear import blend, fit_blend, fit_ridge, parts, ticks_per_observation
 from .trainer import Trainer, agreed, join_processes, process_rank
@@ -95,6 +96,8 @@ class _Fit:
         self.ridge = fit_ridge(task, network.linear, sample)
         self.ridge_out = network.linear.regressors(valid.x[None], valid.sessions[None])[0] @ self.ridge
         self.trainer, self.crop = Trainer(network, task, device), crop_length(config.pattern, sample)
+        if config.recurrent_layers:
+            self.crop = max(self.crop, LONGEST_MEMORY)
         self.noise = _LOSS_NOISE * math.sqrt(ticks_per_observation(task).mean() / len(valid.x))
 
     def outputs(self, network: Network) -> Tensor:
@@ -232,7 +235,7 @@ def fit(
         "history": [
             {name: entry[name] for name in ("epoch", "train_loss", "valid_loss")} for entry in history
         ],
-        **_machinery(device),
+        **_machinery(device, config),
     }
     return Forecaster(
         config, task.features, horizons, labels, task.scales[: len(horizons)], network, training
@@ -254,8 +257,10 @@ def _progress_bar(progress: bool | None) -> Any:
     return tqdm(total=1.0, bar_format=shape, disable=not progress or process_rank()[0] > 0)
 
 
-def _machinery(device: torch.device) -> dict[str, Any]:
+def _machinery(device: torch.device, config: ModelConfig) -> dict[str, Any]:
     backend = last_backend()
+    if config.mixer == "linoss":  # nothing attended, and the scan takes the engine wherever that can run
+        backend = device.type if backends().get(device.type, {}).get("available") else "torch"
     return {
         "backend": backend,
         "isa": backends()["cpu"]["isa"] if backend == "cpu" else None,

@@ -68,7 +68,7 @@ class Stream:
 
     @property
     def warm(self) -> bool:
-        "Whether the session is as long as the pattern's windows reach, through all the layers."
+        "Whether the session is as long as the layers reach: windows in full, oscillators until 1% is left."
         return self._engine.warm()
 
     @property
