@@ -59,7 +59,7 @@ class _Recurrence:
         for row in range(0, len(x), _PIECE):
             rows, ids = x[row : row + _PIECE], sessions[row : row + _PIECE]
             padding, before = (0, _PIECE - len(rows)), self.states if ids[0] == self.session else []
-            padded: tuple[NDArray[Any], ...] = (
+            padded = (
                 np.pad(rows, (padding, (0, 0))),
                 np.pad(run_starts(ids), padding).cumsum(),
             )
@@ -89,7 +89,7 @@ def run_network(
         start += history_start(config, times[start:], sessions[start:], row - start)
         end = row + max(_PIECE, 2 * (row - start))
         padding = (0, max(end - len(x), 0))
-        piece = (
+        piece: tuple[NDArray[Any], ...] = (
             np.pad(x[start:end], (padding, (0, 0))),
             np.pad(times[start:end], padding, "edge"),
             np.pad(run_starts(sessions[start:end]), padding, constant_values=True).cumsum(),
