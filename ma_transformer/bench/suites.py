@@ -31,9 +31,9 @@ from .train import train_cases
 SUITES: dict[str, Suite] = {
     "attention": attention_cases,
     "bridge": bridge_cases,
-    "dlinoss": dlinoss_cases,
     "train": train_cases,
     "read": read_cases,
+    "dlinoss": dlinoss_cases,
     "stream": stream_cases,
 }
 
