@@ -39,8 +39,8 @@ def _other_future(ticks: pd.DataFrame, later: Any, rng: np.random.Generator) -> 
     return changed.assign(time=utc_times(times))
 
 
-def _moved(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    "Which values differ by more than rounding."
+def _moved(first: pd.DataFrame, second: pd.DataFrame, whole: pd.DataFrame) -> pd.DataFrame:
+    "Which values differ by more than rounding, judged by the spread of their column in `whole`."
     if not first.columns.equals(second.columns):
         raise ValueError("the subject returns other columns when later ticks change")
     second = second.reindex(first.index)
@@ -49,11 +49,12 @@ def _moved(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
         a, b = first[name], second[name]
         if pd.api.types.is_float_dtype(a) and pd.api.types.is_float_dtype(b):
             x, y = a.to_numpy(float, na_value=np.nan), b.to_numpy(float, na_value=np.nan)
-            finite = x[np.isfinite(x)]
+            values = whole[name].to_numpy(float, na_value=np.nan)
+            finite = values[np.isfinite(values)]
             typical = np.median(np.abs(finite - np.median(finite))) if len(finite) else 0
             moved[name] = ~np.isclose(x, y, rtol=1e-12, atol=1e-5 * typical, equal_nan=True)
         else:
-            a, b = (values.astype(object).where(values.notna(), None) for values in (a, b))
+            a, b = (side.astype(object).where(side.notna(), None) for side in (a, b))
             moved[name] = a.to_numpy() != b.to_numpy()
     return pd.DataFrame(moved)
 
@@ -73,6 +74,20 @@ def _output(function: Callable[[pd.DataFrame], Any], ticks: pd.DataFrame) -> pd.
     if not (ticks.index.is_unique and frame.index.is_unique and frame.index.isin(ticks.index).all()):
         raise ValueError("the subject must return rows on the index of the ticks that it is given")
     return frame.reindex(ticks.index).reset_index(drop=True)
+
+
+def _moments(result: pd.DataFrame, cuts: int, rng: np.random.Generator) -> list[int]:
+    "How many rows to keep at each cut, given the subject's result in time order."
+    rows, least = len(result), max(len(result) // 5, 1)
+    shares = 0.2 + 0.75 * (np.arange(cuts) + rng.random(cuts)) / cuts
+    telling = []
+    for name in result:
+        codes = pd.factorize(result[name], use_na_sentinel=False)[0]
+        rare = np.flatnonzero((codes != np.bincount(codes).argmax())[least:-1])
+        if 0 < len(rare) < (rows - least) / 2:
+            telling.append(least + int(rng.choice(rare)) + 1)
+    spread = [max(int(share * rows), 1) for share in shares]
+    return sorted({*(kept for kept in (1, 16, 256) if kept < least), *spread, *telling[: 4 * cuts]})
 
 # %% ../../nbs/research/14_audit.ipynb #c5
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,7 +113,7 @@ def audit(
     subject: Forecaster | Callable[[pd.DataFrame], Any],  # a model, or a function from ticks to a DataFrame
     ticks: pd.DataFrame,
     *,
-    cuts: int = 5,  # how many moments to try
+    cuts: int = 5,  # how many moments to try at random
     seed: int = 0,
 ) -> Audit:
     "Find the columns of the subject's result that depend on later ticks."
@@ -107,7 +122,7 @@ def audit(
         raise TypeError(f"subject must be a model or a function of ticks, not {type(subject).__name__}")
     ticks, cuts, rng = check_ticks(ticks), check_count(cuts, "cuts"), np.random.default_rng(seed)
     original, times = _output(function, ticks), time_ns(ticks)
-    if (unsteady := _moved(original, _output(function, ticks)).any()).any():
+    if (unsteady := _moved(original, _output(function, ticks), original).any()).any():
         raise ValueError(
             f"the subject's {unsteady.idxmax()!r} differs between two runs on the same ticks; seed it"
         )
@@ -115,14 +130,14 @@ def audit(
     table = pd.DataFrame(0, original.columns, ["compared", "moved"])
     if len(ticks) < 2:
         raise ValueError("an audit needs at least two ticks")
-    for share in 0.2 + 0.75 * (np.arange(cuts) + rng.random(cuts)) / cuts:
+    for kept in _moments(original.take(order), cuts, rng):
         later = np.zeros(len(ticks), bool)
-        later[order[max(int(share * len(ticks)), 1) :]] = True
+        later[order[kept:]] = True
         before = original[~later].reset_index(drop=True)
-        for after in (
-            _output(function, _other_future(ticks, later, rng))[~later],
-            _output(function, ticks[~later]),
-        ):
+        others = [_output(function, _other_future(ticks, later, rng))[~later]]
+        if kept >= len(ticks) // 5:  # a sound subject may refuse a table of a few rows
+            others.append(_output(function, ticks[~later]))
+        for after in others:
             table["compared"] += len(before)
-            table["moved"] += _moved(before, after.reset_index(drop=True)).sum()
+            table["moved"] += _moved(before, after.reset_index(drop=True), original).sum()
     return Audit(table)

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from markets import small_model
+from scipy.signal import fftconvolve
 
 import ma_transformer as mt
 
@@ -21,19 +22,29 @@ LEAKY = {
     "rank": lambda t: t["ask_sz_00"].rank(),
     "length": lambda t: within(t, "time").transform("size"),
     "other_symbol": lambda t: t["bid_sz_00"].cumsum(),
+    "warm_up": lambda t: within(t, "mine").transform(lambda x: x.rolling(30).mean().bfill()),
+    "early_scaler": lambda t: within(t, "mine").transform(lambda x: x.diff() / x[:100].std()),
+    "rare_value": lambda t: within(t, "mine").shift(-1).where(t["mine"] > 2),
+    "rare_flag": lambda t: within(t, "mine").shift(-1) > 2.5,
     "faint": lambda t: t["mine"] + 1e-3 * within(t, "mine").shift(-1).fillna(0),
 }
 SOUND = {
     "lagged": lambda t: within(t, "bid_px_00").shift(1),
     "running": lambda t: within(t, "ask_sz_00").cumsum(),
     "carried": lambda t: within(t, "trade_px").ffill(),
+    "sparse": lambda t: t["mine"].where(t["mine"] > 2),
+    "by_fft": lambda t: within(t, "mine").transform(lambda x: fftconvolve(x, np.ones(9))[: len(x)]),
     "text": lambda t: t["trade_side"].map({1: "buy", -1: "sell"}),
 }
 
 
-def test_every_leaky_feature_is_caught_and_no_sound_one():
-    result = mt.audit(lambda t: pd.DataFrame({name: f(t) for name, f in (SOUND | LEAKY).items()}), TICKS)
-    assert result.leaks == list(LEAKY)
+@pytest.mark.parametrize("seed", [0, 1])
+def test_every_leaky_feature_is_caught_and_no_sound_one(seed):
+    def features(ticks):
+        assert len(ticks) > 100
+        return pd.DataFrame({name: f(ticks) for name, f in (SOUND | LEAKY).items()})
+
+    assert mt.audit(features, TICKS, seed=seed).leaks == list(LEAKY)
 
 
 def test_the_model_and_its_features_have_no_leak():
