@@ -51,7 +51,8 @@ def _log_shares(classes: Tensor) -> Tensor:
 def _fingerprint(settings: Any, *parts: Examples) -> str:
     digest = hashlib.sha256(repr(settings).encode())
     for part in parts:
-        digest.update(part.times.numpy().tobytes() + part.y.nan_to_num().sign().numpy().tobytes())
+        for values in part:
+            digest.update(values.nan_to_num().contiguous().numpy().data)
     return digest.hexdigest()
 
 

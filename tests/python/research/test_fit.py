@@ -175,6 +175,20 @@ def test_a_checkpoint_resumes_to_the_same_model(pool_rows, tmp_path, monkeypatch
         quick_fit(TICKS, epochs=4, checkpoint=path, seed=1)
 
 
+@pytest.mark.parametrize("column", ["mine", "bid_sz_00", "ask_px_02"])
+def test_a_checkpoint_is_refused_when_an_input_has_changed(column, tmp_path):
+    train, valid, _ = mt.split(TICKS.assign(mine=np.sin(np.arange(len(TICKS)))))
+    settings = {
+        "config": mt.ModelConfig(**TINY),
+        "features": ["mine"],
+        "epochs": 1,
+        "checkpoint": tmp_path / "checkpoint",
+    }
+    mt.fit(train, valid, 10, **settings)
+    with pytest.raises(ValueError, match="checkpoint of other ticks or settings"):
+        mt.fit(train, valid.assign(**{column: valid[column] + 1}), 10, **settings)
+
+
 @pytest.mark.parametrize("before", [127, 1279])
 def test_an_epoch_shows_each_tick_once_whatever_the_context(before):
     ticks = mt.simulate_ticks(25_600, levels=1)
