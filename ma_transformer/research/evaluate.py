@@ -159,8 +159,12 @@ def _groups(ticks: pd.DataFrame, by: str) -> "pd.Series[Any]":
     if by == "hour":
         return pd.Series(ticks["time"].dt.hour)
     if by == "spread":
-        spread = (ticks["ask_px_00"] - ticks["bid_px_00"]).groupby(ticks["symbol"], observed=True)
-        relative = spread.transform(lambda values: values / values.median())
+        spread = (ticks["ask_px_00"] - ticks["bid_px_00"]).groupby(
+            ticks["symbol"], observed=True, dropna=False
+        )
+        relative = spread.transform(
+            lambda values: (values / values.median()).mask(values == values.median(), 1)
+        )
         return pd.Series(pd.cut(relative, [-np.inf, 0.79, 1.26, np.inf], labels=["narrow", "usual", "wide"]))
     if by not in ticks:
         raise ValueError(f'by must be "hour", "spread" or a column such as "symbol"; got {by!r}')
@@ -189,8 +193,13 @@ class Tally:
         for horizon in horizons:
             rows = _outcomes(frame, ticks, horizon, self.labels, self.threshold)
             sums = self._sums.setdefault(horizon, {})
-            for key, part in [(None, rows)] if groups is None else rows.groupby(groups, observed=True):
-                sums.setdefault(key, []).extend([_block_sums(part)] if len(part) else [])
+            for key, part in (
+                [(None, rows)] if groups is None else rows.groupby(groups, observed=True, dropna=False)
+            ):
+                if len(part):
+                    sums.setdefault("missing" if self.by and pd.isna(key) else key, []).append(
+                        _block_sums(part)
+                    )
         return self
 
     def table(self) -> pd.DataFrame:
@@ -201,7 +210,7 @@ class Tally:
         lines = {
             f"h{horizon}" if self.by is None else (f"h{horizon}", key): _line(parts, columns)
             for horizon, sums in self._sums.items()
-            for key, parts in sums.items()
+            for key, parts in (sums or {"all": []}).items()
         }
         table = pd.DataFrame.from_dict(lines, orient="index", columns=[*columns, "n", "note"])
         table = table.rename_axis(["horizon", self.by][: table.index.nlevels])

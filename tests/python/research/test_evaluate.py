@@ -91,3 +91,21 @@ def test_simulated_results_say_so():
 def test_bad_forecasts(forecast, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mt.evaluate(forecast, WALK)
+
+
+@pytest.mark.parametrize(
+    "by, change",
+    [
+        ("regime", {"regime": np.where(np.arange(5000) % 2, "calm", None)}),
+        ("symbol", {"symbol": None}),
+        ("spread", {"symbol": None}),
+        ("spread", {"ask_px_00": WALK["ask_px_00"].where(np.arange(5000) % 4 == 0, WALK["bid_px_00"])}),
+    ],
+)
+def test_a_breakdown_leaves_no_row_out(by, change):
+    assert mt.evaluate(FORECAST, WALK.assign(**change), by=by)["n"].sum() == 4990
+
+
+def test_a_breakdown_of_no_labels_says_so():
+    scores = mt.evaluate(FORECAST[:5], WALK[:5], by="hour")
+    assert scores["n"].tolist() == [0] and "no row has" in scores["note"].iloc[0]
