@@ -13,6 +13,7 @@ import functools
 import io
 import json
 import operator
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -276,6 +277,8 @@ class TimeWindow(Pattern):
             try:
                 if isinstance(span, str) and span.strip().isdigit():
                     raise ValueError("it has no unit")
+                if re.search(r"\d[-+, ]+[\d.]|\.\d*\.", str(span)):
+                    raise ValueError("pandas would join its digits, and read 0,5ms as 5 ms")
                 span = int(pd.Timedelta(span) // pd.Timedelta(1, "ns"))
             except (ValueError, OverflowError) as error:
                 raise ValueError(f"span must be a length of time such as '50ms', not {span!r}") from error

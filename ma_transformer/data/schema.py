@@ -79,6 +79,8 @@ def duration_ns(value: Any, name: str) -> int:
     )
     if re.fullmatch(r"[-+\d.e ]+|True|False", str(value)):
         raise ValueError(problem)
+    if re.search(r"\d[-+, ]+[\d.]|\.\d*\.", str(value)):  # pandas would read "0,5ms" as 5 ms
+        raise ValueError(problem)
     try:
         span = pd.Timedelta(value).as_unit("ns").value
     except (ValueError, TypeError, OverflowError, AttributeError):

@@ -51,3 +51,15 @@ def test_split_refuses_what_it_cannot_cut():
         mt.split(TICKS[:2])
     with pytest.raises(ValueError, match="shares must"):
         mt.split(TICKS, (0.5, 0.5, 0.5))
+
+
+@pytest.mark.parametrize("text", ["0,5ms", "1 5s", "1.5.2s", "5+3s"])
+def test_a_length_of_time_whose_digits_pandas_would_join_is_refused(text):
+    ticks = mt.simulate_ticks(100)
+    for call in (
+        lambda: mt.TimeWindow(text),
+        lambda: mt.resample(ticks, time=text),
+        lambda: mt.backtest(ticks["bid_px_00"], ticks, latency=text, fee_bps=0),
+    ):
+        with pytest.raises(ValueError, match="length of time"):
+            call()
