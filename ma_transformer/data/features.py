@@ -214,7 +214,7 @@ def read_columns(ticks: pd.DataFrame, columns: Sequence[str]) -> Floats:
         raise ValueError(f"the ticks lack columns that the model reads: {', '.join(missing[:8])}")
     values = np.empty((len(columns), len(ticks)))
     for row, name in zip(values, columns, strict=True):
-        if not pd.api.types.is_numeric_dtype(ticks[name]):
+        if ticks[name].dtype.kind not in "biuf":
             raise TypeError(f"the feature {name!r} must hold numbers, not {ticks[name].dtype}")
         row[:] = ticks[name].to_numpy(np.float64, na_value=np.nan)
         if np.isinf(row).any():

@@ -108,3 +108,11 @@ def test_own_columns_are_standardised_and_a_gap_counts_as_their_mean():
 def test_bad_own_columns(own, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit_features(book([1.0, 2.0], text="a", wild=[0, np.inf]), own)
+
+
+@pytest.mark.parametrize("dtype", [bool, "boolean", "bool[pyarrow]", "Int8", "int8[pyarrow]"])
+def test_an_own_flag_reads_the_same_in_any_dtype(dtype):
+    flag = TICKS["trade_sz"] > 0
+    features = fit_features(TICKS.assign(mine=1.0 * flag), ["mine"])
+    expected = features.frame(TICKS.assign(mine=1.0 * flag))
+    assert features.frame(TICKS.assign(mine=flag.astype(dtype))).equals(expected)
