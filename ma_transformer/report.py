@@ -73,10 +73,12 @@ def _verdict(study: Study) -> str:
 
 
 def _scores(study: Study) -> Iterator[str]:
+    leaky = study.model.labels in ("deeplob", "tlob")
+    target = "the difference of averages behind its label" if leaky else "the change of the mid that followed"
     yield _text("h2", "Scores on the test ticks")
     yield _text(
         "p",
-        f"{_verdict(study)} IC is the correlation of a forecast with the change of the mid that followed.",
+        f"{_verdict(study)} IC is the correlation of a forecast with {target}.",
     )
     yield _table(study.mean_scores())
     folds = study.scores.index.unique("fold")
@@ -94,10 +96,6 @@ def _scores(study: Study) -> Iterator[str]:
     if len(folds) > 1:
         by_fold = study.scores.groupby(["method", "fold"], sort=False)["ic"].mean().unstack(sort=False)
         yield _table(by_fold.add_prefix("fold ").rename_axis(None))
-    if study.model.labels in ("deeplob", "tlob"):
-        yield _text(
-            "p", "These labels leak: f1_past_only is the score of a rule that forecasts nothing.", "warning"
-        )
     brief = [name for name in last if not name.endswith(("_low", "_high"))]
     yield _table(last.loc["model", brief])
     yield _text(
@@ -192,6 +190,10 @@ def render_report(study: Study, ticks: pd.DataFrame | TickFolder, sources: Seque
     title = ", ".join(sources[:3]) + f" and {len(sources) - 3} more" * (len(sources) > 3)
     title = f"Forecasts of {title or ('simulated ticks' if study.simulated else 'ticks')}"
     warnings = ["These ticks are simulated. The scores say nothing about any real market."] * study.simulated
+    if study.folds["fold"].max() > 1:
+        warnings.append(
+            "The first table averages the folds. The breakdowns, the backtest and the model are those of the last."
+        )
     body = [_text("h1", title), *(_text("p", warning, "warning") for warning in warnings + study.notes)]
     body += [*_scores(study), *_backtest(study), *_model(study), *_data(study, ticks)]
     return (

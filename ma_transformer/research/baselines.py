@@ -89,10 +89,11 @@ def fit_baselines(
     features: Sequence[str] = (),
     seed: int = 0,
     device: str | torch.device = "auto",
+    labels: str = "change",  # whose difference of prices is fitted; DeepLOB always looks forward
 ) -> Callable[[pd.DataFrame], dict[str, pd.DataFrame]]:
     "A function from one checked table after another to each baseline's forecast."
     train, valid = Pools(train, "train").pool(), Pools(valid, "valid", POOL_ROWS // 4).pool()
-    task = fit_task(train, horizons, "change", features)
+    task = fit_task(train, horizons, labels, features)
     parts, learnt = (task.examples(train), task.examples(valid)), dict[str, list[Learnt]]()
     for n in range(len(horizons)):
         past, recent = (_labelled(part, n) for part in parts)

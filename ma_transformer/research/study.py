@@ -10,7 +10,7 @@ import json
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -109,6 +109,19 @@ class _Test:
                 self.backtests[name] = joined(earlier, result) if earlier else result
 
 
+def _cautions(scores: pd.DataFrame, labels: str) -> Iterator[str]:
+    "What a reader must know before comparing the scores."
+    ours = scores[scores.index.get_level_values("method") == "model"]
+    if labels in ("deeplob", "tlob"):
+        model, past = ours[["f1", "f1_past_only"]].mean()
+        yield (
+            "These labels leak: part of each is already known, so their scores are not those of a forecast. "
+            f"The model has a mean F1 of {model:.3f}, and a past-only rule {past:.3f}."
+        )
+    if short := ", ".join(ours[ours["ic_low"].isna()].index.unique("horizon")):
+        yield f"Too few test ticks at {short} for an interval: the ranking there may be chance."
+
+
 def run_study(
     ticks: Either,  # a table, or a handle from `open_ticks`
     horizons: Iterable[Horizon] | Horizon = (10, 50, 100),
@@ -127,7 +140,7 @@ def run_study(
     check_costs(latency, fee_bps, threshold)
     if embargo and folds is None:
         raise ValueError("an embargo applies between the parts of folds; ask for folds too")
-    shared = {name: settings[name] for name in ("features", "seed", "device") if name in settings}
+    shared = {name: settings[name] for name in ("features", "seed", "device", "labels") if name in settings}
     seconds, scores = Counter[str](), dict[tuple[int, str], pd.DataFrame]()
 
     def timed(name: str, work: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
@@ -156,15 +169,16 @@ def run_study(
         f"The test ticks were scored in tables of {_TEST_ROWS:,} rows. "
         "No label or position passes from one to the next."
     )
+    every = pd.concat(scores, names=["fold", "method"])
     return Study(
         model=model,
         simulated=is_simulated(ticks),
         folds=table,
-        scores=pd.concat(scores, names=["fold", "method"]),
+        scores=every,
         breakdowns={by: tally.table() for by, tally in tested.breakdowns.items()},
         backtests=tested.backtests,
         costs=costs,
         attention=attention_by_lag(model, test[:_TEST_ROWS]),
-        notes=[cut] * (len(test) > _TEST_ROWS),
+        notes=[*[cut] * (len(test) > _TEST_ROWS), *_cautions(every, model.labels)],
         seconds={name: round(total, 2) for name, total in seconds.items()},
     )

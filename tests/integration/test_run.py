@@ -153,3 +153,23 @@ def test_two_processes_under_torchrun_match_one(cli, tmp_path):
 def test_a_short_fit_of_a_real_day_beats_ridge(cli, tmp_path):
     assert cli("run", AMZN, "--out", tmp_path, "--epochs", 3)[0] == 0
     assert metrics(tmp_path)["mean_ic"] > max(0.35, metrics(tmp_path)["ic"]["ridge"]["mean"])
+
+
+def test_leaky_labels_are_shown_beside_a_past_only_rule_and_baselines_that_learnt_them(cli, tmp_path):
+    code, out, _ = cli(
+        "run", "--out", tmp_path, "--simulate", 5000, "--labels", "tlob", "--horizons", 2, *QUICK
+    )
+    ours = next(line for line in metrics(tmp_path)["scores"] if line["method"] == "model")
+    assert code == 0 and f"a past-only rule {ours['f1_past_only']:.3f}" in out
+    assert metrics(tmp_path)["ic"]["ridge"]["h2"] > 0.7  # nine tenths of this label lie in the past
+
+
+def test_a_test_part_too_short_to_rank_the_methods_says_so(cli, tmp_path):
+    code, out, _ = cli("run", "--out", tmp_path, "--simulate", 5000, "--horizons", "10,100", *QUICK)
+    assert code == 0 and "Too few test ticks at h100 for" in out
+    assert "Too few test ticks at h100 for" in (tmp_path / "report.html").read_text()
+
+
+def test_a_report_of_several_folds_says_which_one_was_traded(cli, tmp_path):
+    assert cli("run", "--out", tmp_path, "--simulate", 3000, "--horizons", 10, "--folds", 2, *QUICK)[0] == 0
+    assert "the backtest and the model are those of the last" in (tmp_path / "report.html").read_text()
