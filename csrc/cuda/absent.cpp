@@ -2,6 +2,7 @@
 #include <stdexcept>
 
 #include "cuda/attention.hpp"
+#include "cuda/int4.hpp"
 #include "cuda/memory.hpp"
 #include "cuda/oscillator.hpp"
 
@@ -20,6 +21,7 @@ void synchronize(int) { refuse(); }
 
 void oscillator_forward(const Oscillators&, const View&, const Execution&) { refuse(); }
 void oscillator_backward(const Oscillators&, const OscillatorGradients&, const Execution&) { refuse(); }
+std::string int4_product(const Int4Problem&, int, const Execution&, const std::string&) { refuse(); }
 
 const char* architectures() { return ""; }
 void attention_forward(const AttentionProblem&, const AttentionOutputs&, const Execution&) { refuse(); }

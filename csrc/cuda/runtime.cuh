@@ -46,6 +46,11 @@ class Queue {
   }
 
   int capability() const { return capability_; }
+  int processors() const {
+    int count = 0;
+    CUDA_CHECK(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device_));
+    return count;
+  }
 
   template <class T>
   T* take(size_t count) const {
@@ -60,6 +65,19 @@ class Queue {
     if (grid.x == 0) return;
     kernel<<<grid, threads, shared_bytes, static_cast<cudaStream_t>(execution_.stream)>>>(arguments...);
     CUDA_CHECK(cudaGetLastError());
+  }
+
+  // Lets the kernel start while the one before it drains. On Hopper and later, it must run
+  // `griddepcontrol.wait` before it touches memory.
+  template <class... Arguments>
+  void launch_early(void (*kernel)(Arguments...), dim3 grid, int threads, int shared_bytes,
+                    const Arguments&... arguments) const {
+    if (grid.x == 0) return;
+    cudaLaunchAttribute early{cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{
+        grid, dim3(threads), size_t(shared_bytes), static_cast<cudaStream_t>(execution_.stream), &early, 1};
+    CUDA_CHECK(cudaLaunchKernelEx(&config, kernel, arguments...));
   }
 
  private:
