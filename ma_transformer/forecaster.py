@@ -8,6 +8,7 @@ __all__ = ['history_start', 'run_network', 'pick_device', 'Forecaster', 'load']
 # %% ../nbs/50_forecaster.ipynb #c2
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -23,6 +24,7 @@ from .data.schema import run_starts, time_ns
 from .model.bundle import Bundle, load_bundle, output_names, save_bundle
 from .model.config import ModelConfig, reach
 from .model.network import Network
+from .model.quantize import int4_settings, quantize_network
 from .stream.live import MAX_CACHE, Stream
 
 if TYPE_CHECKING:
@@ -168,6 +170,10 @@ class Forecaster(Bundle):
         "Write the model to one safetensors file, whole or not at all."
         save_bundle(self, path)
 
+    def quantize(self, *, group_size: int | None = 32) -> "Forecaster":
+        "A copy with four-bit weights, and a scale for each 32, 64 or 128 of them; with None, for each row."
+        return replace(self, network=quantize_network(self.network, group_size))
+
     def to(self, device: str | torch.device) -> "Forecaster":
         "Move the model to the device that `predict` should use, and return it."
         self.network.to(pick_device(device))
@@ -187,8 +193,10 @@ class Forecaster(Bundle):
             "linoss": "oscillators",
             "hybrid": f"oscillators and {self.config.pattern}",
         }
+        weights += sum(2 * x.numel() for x in self.network.buffers() if x.dtype == torch.uint8)
+        kind = "INT4 weights" if int4_settings(self.network) else "weights"
         origin = ", trained on simulated ticks" if self.training.get("simulated") else ""
-        about = f"{weights:,} weights, {mixers[self.config.mixer]}{origin}"
+        about = f"{weights:,} {kind}, {mixers[self.config.mixer]}{origin}"
         return f"<Forecaster of {', '.join(self.columns)}: {about}>"
 
     def predict_tables(self, tables: Iterable[pd.DataFrame]) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:

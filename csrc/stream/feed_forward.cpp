@@ -25,6 +25,8 @@ class FeedForward final : public Branch {
 
 std::unique_ptr<Branch> make_feed_forward(Builder& builder, const std::string& block) {
   const int hidden = builder.width * static_cast<int>(builder.config["ff_mult"].integer(1, 16));
+  if (builder.config.has("experts") && builder.config["experts"].integer(1) > 1)
+    return make_experts(builder, block + ".feed_forward", hidden);
   return std::make_unique<FeedForward>(builder, block + ".feed_forward", hidden);
 }
 

@@ -76,6 +76,11 @@ std::unique_ptr<Linear> make_linear(Builder& builder, const std::string& name, i
 // Always stored as float32, for the small layers that the forecast comes straight out of.
 std::unique_ptr<Linear> make_exact_linear(Builder& builder, const std::string& name, int inputs, int outputs,
                                           bool bias);
+bool is_int4(const Builder& builder, const std::string& name);
+// One layer for each of `experts`, whose tensors are stacked; with 0, the one layer of tensors that are not.
+std::vector<std::unique_ptr<Linear>> make_int4_linears(Builder& builder, const std::string& name, int inputs,
+                                                       int outputs, int experts);
+std::unique_ptr<Branch> make_experts(Builder& builder, const std::string& name, int hidden);
 std::unique_ptr<Branch> make_attention(Builder& builder, const std::string& block);
 std::unique_ptr<Branch> make_oscillators(Builder& builder, const std::string& block);
 std::unique_ptr<Branch> make_feed_forward(Builder& builder, const std::string& block);

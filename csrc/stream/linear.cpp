@@ -55,6 +55,7 @@ class PackedLinear final : public Linear {
 }  // namespace
 
 std::unique_ptr<Linear> make_linear(Builder& builder, const std::string& name, int inputs, int outputs) {
+  if (is_int4(builder, name)) return std::move(make_int4_linears(builder, name, inputs, outputs, 0)[0]);
   const bool half = builder.precision == Precision::Float16;
   return std::make_unique<PackedLinear>(builder, name, inputs, outputs, true, half);
 }

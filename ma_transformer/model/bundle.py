@@ -25,6 +25,7 @@ from ..data.schema import check_count
 from ..files import atomic_write
 from .config import ModelConfig
 from .network import Network
+from .quantize import int4_settings, quantize_network
 
 # %% ../../nbs/model/02_bundle.ipynb #c4
 _KEY = "ma_transformer"
@@ -107,6 +108,7 @@ def describe(bundle: Bundle) -> dict[str, Any]:
         "config": bundle.config.to_dict(),
         "features": asdict(bundle.features),
         "columns": bundle.features.columns,
+        "int4": int4_settings(bundle.network),
         "taps": {"lags": bundle.network.linear.lags, "inputs": bundle.network.linear.tapped},
         **{name: getattr(bundle, name) for name in ("horizons", "labels", "scales", "training")},
     }
@@ -136,12 +138,16 @@ def _bundle(stored: dict[str, Any], tensors: dict[str, Tensor]) -> Bundle:
     scales = tuple(map(float, stored["scales"]))
     if len(scales) != len(horizons) or not np.isfinite(scales).all():
         raise ValueError("it needs one finite scale for each horizon")
-    if config.layers * config.width**2 > 8 * sum(tensor.nbytes for tensor in tensors.values()):
+    if config.layers * config.experts * config.width**2 > 8 * sum(
+        tensor.nbytes for tensor in tensors.values()
+    ):
         raise ValueError("its config describes more weights than it holds")  # before they are allocated
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise ValueError("a weight is not finite")
     with torch.random.fork_rng(devices=[]):
         network = Network(config, features, len(output_names(horizons, labels)))
+        if stored.get("int4") is not None:
+            network = quantize_network(network, **stored["int4"])
     network.linear.lags = [check_count(lag, "a lag") for lag in stored["taps"]["lags"]]
     network.linear.tapped = [
         check_count(n, "a tap", 0, len(features.inputs) - 1) for n in stored["taps"]["inputs"]

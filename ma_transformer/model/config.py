@@ -56,6 +56,8 @@ class ModelConfig:
     dropout: float = 0.1  # the share of inputs hidden at each tick in training
     pattern: Pattern = _WINDOW  # which earlier ticks each tick attends to
     decay: bool = False  # whether each head learns to discount keys by their age in seconds
+    experts: int = 1  # with more, a router sends each tick to some of this many feed-forward layers
+    top_k: int = 2  # to how many
     mixer: str = (
         "attention"  # or "linoss": damped oscillators; or "hybrid": those in the first half of the layers
     )
@@ -63,6 +65,10 @@ class ModelConfig:
     def __post_init__(self) -> None:
         for name, most in (("width", 8192), ("layers", 128), ("heads", 256), ("ff_mult", 16)):
             object.__setattr__(self, name, check_count(getattr(self, name), name, 1, most))
+        for name in ("experts", "top_k"):
+            object.__setattr__(self, name, check_count(getattr(self, name), name, 1, 256))
+        if 1 < self.experts < self.top_k:
+            raise ValueError(f"top_k ({self.top_k}) cannot be more than experts ({self.experts})")
         if self.width % self.heads:
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
         if not isinstance(self.dropout, int | float) or not 0 <= self.dropout < 1:

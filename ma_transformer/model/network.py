@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..attn.layers import MultiheadAttention
 from ..data.features import Features
 from .config import ModelConfig, far_lags, reach
+from .experts import RoutedFeedForward
 from .oscillators import Oscillators
 
 # %% ../../nbs/model/01_network.ipynb #c4
@@ -29,7 +30,11 @@ class Block(nn.Module):
             self.oscillators = Oscillators(width)
         else:
             self.attention = MultiheadAttention(width, config.heads, config.pattern)
-        self.feed_forward = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))
+        self.feed_forward = (
+            nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, width))
+            if config.experts == 1
+            else RoutedFeedForward(width, hidden, config.experts, config.top_k)
+        )
         if recurrent:
             return
 

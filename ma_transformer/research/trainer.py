@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from ..forecaster import pick_device
 from ..model.bundle import read_tensors, write_tensors
+from ..model.experts import BALANCE_WEIGHT, balancing_losses
 from ..model.network import Network
 from .examples import Examples, Task
 from .graphs import Graphed
@@ -66,14 +67,20 @@ class _Learner(nn.Module):
         self.register_buffer("emphasis", (12 / torch.tensor(task.lengths)).clamp(0.12, 1), persistent=False)
 
     def forward(self, x: Tensor, y: Tensor, times: Tensor, sessions: Tensor) -> tuple[Tensor, Tensor]:
-        with torch.autocast(x.device.type, torch.bfloat16, enabled=x.is_cuda):
+        with (
+            torch.autocast(x.device.type, torch.bfloat16, enabled=x.is_cuda),
+            balancing_losses(self.network) as balance,
+        ):
             h = self.network.encode(x, times, sessions)
         out, count = self.network.head(h), len(self.task.scales)
         errors = squared_error(out[..., :count], y[..., :count])
+        whole = (errors * self.emphasis).sum()
+        if balance:
+            whole = whole + BALANCE_WEIGHT * label_count(self.task, y) * torch.stack(balance).mean()
         if self.task.labels == "change":
-            return errors.detach()[..., : len(self.task.horizons)].sum(), (errors * self.emphasis).sum()
+            return errors.detach()[..., : len(self.task.horizons)].sum(), whole
         loss = task_loss(self.task, asked(self.task, out), y).sum()
-        return loss.detach(), loss + (errors * self.emphasis).sum()
+        return loss.detach(), loss + whole
 
 
 class Trainer:

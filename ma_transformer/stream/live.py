@@ -22,6 +22,7 @@ from ..data.folder import TickFolder, in_tables
 from ..data.schema import check_count, session_starts, time_ns
 from ..engine import ma_core
 from ..model.bundle import Bundle, describe
+from ..model.quantize import int4_settings
 
 # %% ../../nbs/stream/00_live.ipynb #c4
 _PACKED: WeakValueDictionary[tuple[bytes, bool, str], ma_core._StreamModel] = WeakValueDictionary()
@@ -54,6 +55,8 @@ class Stream:
         if weights not in ("float32", "float16"):
             raise ValueError(f'weights must be "float32" or "float16"; got {weights!r}')
         self._model, self._labels, self._weights = _packed(model, weights == "float16"), model.labels, weights
+        if int4_settings(model.network):
+            self._weights = "INT4"
         self._engine = ma_core._Stream(self._model, check_count(max_cache, "max_cache", 1, 2**24))
 
     @property
