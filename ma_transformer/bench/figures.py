@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Sheet', 'read_sheets', 'markdown_table', 'workload_table', 'ceilings_text', 'losses_table', 'train_table',
-           'profile_table', 'read_table', 'stream_table', 'bridge_table', 'failures_table', 'every_measure',
-           'plot_roofline', 'plot_length', 'plot_sweeps']
+           'profile_table', 'read_table', 'stream_table', 'int4_table', 'weights_text', 'plot_rows', 'bridge_table',
+           'failures_table', 'every_measure', 'plot_roofline', 'plot_length', 'plot_sweeps']
 
 # %% ../../nbs/bench/12_figures.ipynb #c2
 import os
@@ -20,6 +20,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
+from .int4 import STACK
 from .results import Row, read_results
 from .tables import case_text, number, standings
 
@@ -174,6 +175,50 @@ def stream_table(sheet: Sheet, *modes: str) -> str:
         if (times := row.get("latency_us"))
     ]
     return markdown_table(["workload", "contender", *(f">{mode}" for mode in modes)], lines)
+
+
+def _lines_by_contender(sheet: Sheet) -> dict[tuple[str, str], dict[str, Row]]:
+    lines: dict[tuple[str, str], dict[str, Row]] = {}
+    for row in (row for row in sheet.rows if "ms" in row):
+        lines.setdefault((row["case"], row["phase"]), {})[row["contender"]] = row
+    return lines
+
+
+def int4_table(sheet: Sheet) -> str:
+    "Microseconds for one layer. A peer also has its time over that of ours."
+    found = _lines_by_contender(sheet)
+    names, lines = dict.fromkeys(name for rows in found.values() for name in rows), []
+    for (case, phase), rows in found.items():
+        cells = {
+            name: number(row["ms"] * 1e3 / (STACK if phase == "stack" else 1)) for name, row in rows.items()
+        }
+        for name in (name for name, row in rows.items() if row["role"] == "peer" and "ours" in rows):
+            cells[name] += f" (**{rows[name]['ms'] / rows['ours']['ms']:.2f}×**)"
+        lines.append([case, phase, *(cells.get(name, "–") for name in names)])
+    return markdown_table(["case", "phase", *(f">{name}" for name in names)], lines)
+
+
+def weights_text(sheet: Sheet) -> str:
+    "The memory of the weights in the last case, in a sentence."
+    (case, _), rows = list(_lines_by_contender(sheet).items())[-1]
+    sizes = ", ".join(f"{name} {number(row['weight_mb'])} MB" for name, row in rows.items())
+    return f"Weights of `{case.partition(':')[0]}`: {sizes}."
+
+
+def plot_rows(sheet: Sheet) -> Figure:
+    "The time of one call against the number of rows, for each workload."
+    timed = pd.DataFrame([row for row in sheet.rows if "ms" in row and row["phase"] == "forward"])
+    workloads = timed.groupby(timed["case"].str.partition(":")[0], sort=False)
+    figure, axes = _panels(len(workloads), sheet.label)
+    for ax, (workload, rows) in zip(axes, workloads, strict=True):
+        for name, line in rows.groupby("contender", sort=False):
+            ax.loglog(line["value"], line["ms"] * 1e3, ".-", label=str(name))
+        ax.set(title=str(workload), xlabel="rows", ylabel="µs")
+        ax.xaxis.set_major_formatter(_PLAIN)
+        ax.yaxis.set_major_formatter(_PLAIN)
+        ax.yaxis.set_minor_formatter("")
+        ax.legend(frameon=False)
+    return figure
 
 
 def bridge_table(sheet: Sheet) -> str:

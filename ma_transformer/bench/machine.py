@@ -122,4 +122,7 @@ def measure_ceilings(device: torch.device) -> dict[str, Any]:
 # %% ../../nbs/bench/01_machine.ipynb #c11
 def floor_ms(flops: float, nbytes: float, dtype: str, ceilings: dict[str, Any]) -> float:
     "The least time in which this machine could do `flops` operations on `nbytes` bytes."
-    return float(max(flops / ceilings["gflop_per_s"][dtype], nbytes / ceilings["gb_per_s"]) / 1e6)
+    rates = ceilings["gflop_per_s"]  # a CPU has only float32, in which it also works on narrower types
+    return float(
+        max(flops / rates[dtype if dtype in rates else "float32"], nbytes / ceilings["gb_per_s"]) / 1e6
+    )

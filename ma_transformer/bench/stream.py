@@ -163,6 +163,7 @@ _WORKLOADS = {
     "three-layers": ModelConfig(width=64, layers=3, heads=2, ff_mult=4, pattern=Window(127)),
     "default": ModelConfig(),
     "financial": ModelConfig(pattern=Financial()),
+    "wide": ModelConfig(width=256, heads=4),
 }
 
 
@@ -175,6 +176,7 @@ def _case(name: str, config: ModelConfig, peers: list[str], settings: Settings) 
     contenders: dict[str, Callable[[str], Step]] = {
         "ours": partial(_ours, model, ticks, "float32", count),
         "ours-float16": partial(_ours, model, ticks, "float16", count),
+        "ours-int4": partial(_ours, model.quantize(), ticks, "float32", count),
     }
     contenders |= {peer: partial(_peer, model, ticks, peer, count) for peer in peers}
     params = {name: getattr(config, name) for name in ("width", "layers", "heads", "ff_mult")}

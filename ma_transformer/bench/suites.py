@@ -19,6 +19,7 @@ from .attention import attention_cases
 from .bridge import bridge_cases
 from .dlinoss import dlinoss_cases
 from .harness import Settings, Suite, run_case
+from .int4 import int4_cases, moe_cases
 from .machine import describe, measure_ceilings, pick_device
 from .read import read_cases
 from .results import Results, rotate
@@ -34,6 +35,8 @@ SUITES: dict[str, Suite] = {
     "train": train_cases,
     "read": read_cases,
     "dlinoss": dlinoss_cases,
+    "int4": int4_cases,
+    "moe": moe_cases,
     "stream": stream_cases,
 }
 

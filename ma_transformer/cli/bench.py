@@ -41,7 +41,11 @@ def bench(
     suite: Annotated[str, Argument(help=f"{', '.join(SUITES)}.")],
     *,
     device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
-    workload: Annotated[list[str] | None, Option(help="Only these workloads.")] = None,
+    workload: Annotated[
+        list[str] | None, Option("--workload", "--config", help="Only these workloads.")
+    ] = None,
+    batch: Annotated[int | None, Option(min=1, help="For moe: sequences; by default 1.")] = None,
+    seq: Annotated[int | None, Option(min=1, help="For moe: tokens in each; by default 1.")] = None,
     peer: Annotated[list[str] | None, Option(help="Only these peers, or none.")] = None,
     sweep: Annotated[list[str] | None, Option(help="Vary a size: window, or window=32,256.")] = None,
     variants: Annotated[list[str] | None, Option(help="For dlinoss: imex1, imex2, im, ex.")] = None,
@@ -72,6 +76,10 @@ def bench(
         return
     if output:
         _check_output(output, folder)
+    if batch or seq:
+        if suite != "moe":
+            raise ValueError(f"--batch and --seq are for the moe suite; {suite} takes its sizes from --sweep")
+        sweep = [*(sweep or ()), f"tokens={(batch or 1) * (seq or 1)}"]
     settings = Settings(
         device,
         repeats,
