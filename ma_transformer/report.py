@@ -192,7 +192,8 @@ def render_report(study: Study, ticks: pd.DataFrame | TickFolder, sources: Seque
     warnings = ["These ticks are simulated. The scores say nothing about any real market."] * study.simulated
     if study.folds["fold"].max() > 1:
         warnings.append(
-            "The first table averages the folds. The breakdowns, the backtest and the model are those of the last."
+            "The first table averages the folds. "
+            "The breakdowns, the backtest and the model are those of the last."
         )
     body = [_text("h1", title), *(_text("p", warning, "warning") for warning in warnings + study.notes)]
     body += [*_scores(study), *_backtest(study), *_model(study), *_data(study, ticks)]
