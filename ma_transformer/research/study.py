@@ -179,6 +179,6 @@ def run_study(
         backtests=tested.backtests,
         costs=costs,
         attention=attention_by_lag(model, test[:_TEST_ROWS]),
-        notes=[*[cut] * (len(test) > _TEST_ROWS), *_cautions(every, model.labels)],
+        notes=[cut] * (len(test) > _TEST_ROWS) + list(_cautions(every, model.labels)),
         seconds={name: round(total, 2) for name, total in seconds.items()},
     )
