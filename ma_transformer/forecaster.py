@@ -7,6 +7,7 @@ __all__ = ['history_start', 'run_network', 'pick_device', 'Forecaster', 'load']
 
 # %% ../nbs/50_forecaster.ipynb #c2
 import os
+import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
@@ -205,6 +206,10 @@ class Forecaster(Bundle):
         held: list[Any] = []
         for table in tables:
             x, unit = featurizer(table)
+            if self.features.sizes and np.isfinite(unit).any() and not (table["bid_sz_00"] > 0).any():
+                warnings.warn(
+                    "the model was trained on a book with sizes, and these ticks have none", stacklevel=2
+                )
             rows: list[Any] = [x, time_ns(table), table["session"].to_numpy()]
             rows.append(recurrence(x, rows[2]))
             if held:

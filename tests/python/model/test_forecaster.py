@@ -113,3 +113,10 @@ def test_bad_input():
 def test_bad_config(settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mt.ModelConfig(**settings)
+
+
+@pytest.mark.parametrize("size", [0.0, np.nan])
+def test_a_model_that_reads_sizes_warns_of_ticks_without_any(size):
+    ticks = mt.simulate_ticks(200)
+    with pytest.warns(UserWarning, match="these ticks have none"):
+        small_model().predict(ticks.assign(**dict.fromkeys(ticks.filter(like="_sz_"), size)))
