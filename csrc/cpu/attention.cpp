@@ -145,16 +145,20 @@ void attention_forward(const AttentionProblem& p, const AttentionOutputs& output
   const Lowered lowered = p.pattern->lower(p.queries, p.keys, false);
   const KeyTables tables(p, lowered);
   const auto forward = kernels().forward;
+  threads = std::max(threads_for(p, threads), 1);
   const size_t passes = lowered.passes.size();
   const Sums carry(outputs.out, passes > 1);
   std::vector<double> own_lse(passes > 1 && !outputs.lse.given() ? size_t{1} * p.batch * p.heads * p.queries
                                                                  : 0);
   for (size_t n = 0; n < passes; ++n) {
     const Schedule schedule(p, lowered.plan, tables, lowered.passes[n]);
-    const ForwardJob job{n > 0 ? &carry.view : nullptr, n + 1 < passes ? carry.view : outputs.out,
-                         own_lse.empty() ? outputs.lse.data : own_lse.data()};
-    parallel_for(schedule.size(), threads_for(p, threads),
-                 [&](int64_t i) { forward(schedule[i].item, job); });
+    parallel_for(schedule.size(), threads, [&](int64_t i) {
+      const bool last = i + threads >= schedule.size();
+      const Item next = schedule[last ? i : i + threads].item;
+      forward(schedule[i].item,
+              {n > 0 ? &carry.view : nullptr, n + 1 < passes ? carry.view : outputs.out,
+               own_lse.empty() ? outputs.lse.data : own_lse.data(), last ? nullptr : &next});
+    });
   }
 }
 

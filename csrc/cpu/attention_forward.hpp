@@ -32,6 +32,25 @@ MA_INLINE Vec<T> soften(T* lanes, Range keys, T rate, Vec<T>& peak, Vec<T>& tota
   return keep;
 }
 
+// This item's output, then the next one's queries and first panel.
+MA_INLINE Lookahead look_ahead(const Item& item, const ForwardJob& job) {
+  const AttentionProblem& p = item.p;
+  const Plan& plan = item.sight.plan;
+  Lookahead ahead;
+  if (item.rows.empty()) return ahead;
+  ahead.add(rows_of(job.out, item.batch, item.head, item.sight.lattice, item.rows, plan.owners.begin));
+  if (!job.likely_next || job.likely_next->rows.empty()) return ahead;
+  const Item& next = *job.likely_next;
+  ahead.add(rows_of(p.q, next.batch, next.head, next.sight.lattice, next.rows, plan.owners.begin));
+  Range keys = next.sight.hull(plan.terms[next.pass.first_term], 0, next.rows);
+  keys.end = lesser(keys.end, keys.begin + kPanelKeys);
+  if (keys.empty()) return ahead;
+  const int kv_head = next.head / (p.heads / p.kv_heads);
+  ahead.add(rows_of(p.k, next.batch, kv_head, next.sight.lattice, keys));
+  ahead.add(rows_of(p.v, next.batch, kv_head, next.sight.lattice, keys));
+  return ahead;
+}
+
 template <class T>
 void forward(const Item& item, const ForwardJob& job) {
   constexpr int n = kLanes<T>, w = kWidth<T>, kChunk = 160;
@@ -69,8 +88,9 @@ void forward(const Item& item, const ForwardJob& job) {
   }
 
   const T rate = p.scale * kLog2E;
+  Lookahead ahead = look_ahead(item, job);
   const auto take = [&](const typename Scores<T>::Chunk& chunk) {
-    source.compute(chunk, k, q + chunk.tile * dim * w, scores);
+    source.compute(chunk, k, q + chunk.tile * dim * w, scores, &ahead);
     Vec<T> keep[2];
     for (int half = 0; half < 2; ++half) {
       const int at = 2 * chunk.tile + half;

@@ -19,7 +19,8 @@ struct Item {
 struct ForwardJob {
   const View* carried;  // the output of the earlier passes, if there were any
   const View& out;
-  void* lse;  // may be null when there is one pass
+  void* lse;                // may be null when there is one pass
+  const Item* likely_next;  // what this thread will probably do afterwards, or null
 };
 
 // The items that add to the same keys' gradients. They take turns, so that sums have a fixed order.

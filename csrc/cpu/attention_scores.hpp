@@ -104,8 +104,9 @@ class Scores {
   }
 
   // scores[key][lane], divided by the scale; -infinity where the key is hidden.
-  MA_INLINE void compute(const Chunk& chunk, Panel<T> k, const T* q, T* scores) const {
-    dot(k.from(chunk.offset), q, p_.dim, chunk.extent, scores);
+  MA_INLINE void compute(const Chunk& chunk, Panel<T> k, const T* q, T* scores,
+                         Lookahead* ahead = nullptr) const {
+    dot(k.from(chunk.offset), q, p_.dim, chunk.extent, scores, ahead);
     for (int half = 0; half < 2; ++half) {
       T* const lanes = scores + half * n;
       const auto subtract = [lanes](T rate) {

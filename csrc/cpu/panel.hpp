@@ -47,6 +47,34 @@ MA_INLINE Rows rows_of(const View& view, int batch, int head, Lattice lattice, R
           static_cast<int>(view.shape[3])};
 }
 
+// Rows that will be needed soon. They are prefetched a few at a time, so that they arrive during the
+// products.
+class Lookahead {
+ public:
+  MA_INLINE void add(const Rows& rows) {
+    if (rows.count > 0)
+      queue_[end_++] = {rows.data, rows.step, rows.count, rows.columns * size_of(rows.dtype)};
+  }
+
+  MA_INLINE void advance() {
+    constexpr int kRows = 8;
+    if (begin_ == end_) return;
+    Stretch& s = queue_[begin_];
+    for (int n = lesser(s.count, kRows); n > 0; --n, s.data += s.step) {
+      for (int byte = 0; byte < s.bytes; byte += 64) __builtin_prefetch(s.data + byte, 0, 2);
+    }
+    if ((s.count -= kRows) <= 0) ++begin_;
+  }
+
+ private:
+  struct Stretch {
+    const char* data;
+    int64_t step;
+    int count, bytes;
+  } queue_[4];
+  int begin_ = 0, end_ = 0;
+};
+
 template <class T>
 struct Panel {
   T* data;
@@ -190,9 +218,10 @@ struct Extent {
 };
 
 template <Halves kHalves, class T>
-MA_INLINE void dot_rows(Panel<T> keys, const T* tile, int columns, Range rows, T* out) {
+MA_INLINE void dot_rows(Panel<T> keys, const T* tile, int columns, Range rows, T* out, Lookahead* ahead) {
   constexpr int w = kWidth<T>;
   for (int row = rows.begin; row < rows.end; row += kSlab) {
+    if (ahead) ahead->advance();
     Slab<T> slab{};
     for (int c = 0; c < columns; c += w)
       slab.template add_product<kHalves, false>(keys.at(c, row), tile + c * w, {0, lesser(w, columns - c)});
@@ -202,10 +231,11 @@ MA_INLINE void dot_rows(Panel<T> keys, const T* tile, int columns, Range rows, T
 
 // out[key][lane] = sum over c of keys[key][c] * tile[c][lane]
 template <class T>
-__attribute__((noinline)) void dot(Panel<T> keys, const T* tile, int columns, Extent extent, T* out) {
-  dot_rows<kFirst>(keys, tile, columns, extent.first_only(), out);
-  dot_rows<kBoth>(keys, tile, columns, extent.both(), out);
-  dot_rows<kSecond>(keys, tile, columns, extent.second_only(), out);
+__attribute__((noinline)) void dot(Panel<T> keys, const T* tile, int columns, Extent extent, T* out,
+                                   Lookahead* ahead = nullptr) {
+  dot_rows<kFirst>(keys, tile, columns, extent.first_only(), out, ahead);
+  dot_rows<kBoth>(keys, tile, columns, extent.both(), out, ahead);
+  dot_rows<kSecond>(keys, tile, columns, extent.second_only(), out, ahead);
 }
 
 // tile[c][lane] = tile[c][lane] * keep[lane] + sum over keys of values[key][c] * weights[key][lane]
