@@ -12,7 +12,7 @@ namespace ma_core::cpu::MA_ISA {
 
 template <class T>
 constexpr int kWidth = 2 * kLanes<T>;
-constexpr int kSlab = kRegisters / 4;  // rows of a result that are computed together
+constexpr int kSlab = kRegisters / 4;  // the most rows of a result that are computed together
 
 MA_INLINE int round_up(int n, int step) { return (n + step - 1) / step * step; }
 
@@ -167,14 +167,15 @@ void flip(const T* from, T* to, int columns, bool back = false) {
 
 enum Halves { kFirst = 1, kSecond = 2, kBoth = 3 };
 
-// kSlab rows of a result, in registers.
+// Some rows of a result, in registers. They may be a panel's columns, so they must lie in one of its blocks.
 template <class T>
 struct Slab {
-  Vec<T> sum[kSlab][2];
+  static constexpr int kRows = kSlab < kWidth<T> ? kSlab : kWidth<T>;
+  Vec<T> sum[kRows][2];
 
   template <Halves kHalves, class Visit>
   static MA_INLINE void each(Visit visit) {
-    MA_UNROLL for (int row = 0; row < kSlab; ++row) {
+    MA_UNROLL for (int row = 0; row < kRows; ++row) {
       if (kHalves & kFirst) visit(row, 0, row * kWidth<T>);
       if (kHalves & kSecond) visit(row, 1, row * kWidth<T> + kLanes<T>);
     }
@@ -220,7 +221,7 @@ struct Extent {
 template <Halves kHalves, class T>
 MA_INLINE void dot_rows(Panel<T> keys, const T* tile, int columns, Range rows, T* out, Lookahead* ahead) {
   constexpr int w = kWidth<T>;
-  for (int row = rows.begin; row < rows.end; row += kSlab) {
+  for (int row = rows.begin; row < rows.end; row += Slab<T>::kRows) {
     if (ahead) ahead->advance();
     Slab<T> slab{};
     for (int c = 0; c < columns; c += w)
@@ -243,7 +244,7 @@ template <class T>
 __attribute__((noinline)) void gather(Panel<T> values, const T* weights, int columns, Extent extent,
                                       const Vec<T> (&keep)[2], T* tile) {
   constexpr int w = kWidth<T>;
-  for (int c = 0; c < columns; c += kSlab) {
+  for (int c = 0; c < columns; c += Slab<T>::kRows) {
     const T* column = values.at(c & -w) + c % w;
     Slab<T> slab;
     slab.template each<kBoth>(
@@ -258,7 +259,7 @@ __attribute__((noinline)) void gather(Panel<T> values, const T* weights, int col
 template <Halves kHalves, class T>
 MA_INLINE void scatter_block(const T* weights, const T* block, Extent extent, T* sums) {
   constexpr int w = kWidth<T>;
-  for (int row = 0; row < extent.count; row += kSlab) {
+  for (int row = 0; row < extent.count; row += Slab<T>::kRows) {
     const Range lanes{row < extent.first_end ? 0 : w / 2, row >= extent.second_begin ? w : w / 2};
     Slab<T> slab;
     slab.template read<kHalves>(sums + row * w);
