@@ -34,6 +34,7 @@ class _Header:
     stamped: bool = False
     equal: bool = False
     relational: bool = False
+    attributes: int = 0
     channels: int | None = None
     steps: int | None = None
 
@@ -41,6 +42,8 @@ class _Header:
         text = text.strip().strip("'\"")
         if self.regression:
             return float(text)
+        if not self.classes and "," in text:
+            raise ValueError("it ends in a channel where a label should be; add the tag @classLabel false")
         if not text or (self.classes and text.lower() not in self.classes):
             raise ValueError(
                 f"the label {text[:40]!r} is not among the classes {', '.join(self.classes.values())}"
@@ -109,14 +112,19 @@ def _ts_series(header: _Header, line: str) -> Series:
         times, *others = (_stamps([time.strip() for time, _ in channel]) for channel in pairs)
         if any(not np.array_equal(times, other) for other in others):
             raise ValueError("its channels have different time stamps")
+        if (times[1:] < times[:-1]).any():
+            raise ValueError("its time stamps go backwards")
     else:
         values = header.values([part.split(",") for part in parts])
     return Series(values, times, None if text is None else header.label(text))
 
 # %% ../../../nbs/data/series/03_archive.ipynb #c9
 def _arff_tag(header: _Header, tag: str, rest: str) -> None:
+    if tag == "data" and not header.relational and header.attributes > 1:
+        header.steps = header.attributes - 1
     if tag != "attribute":
         return
+    header.attributes += 1
     nominal = re.search(r"\{(.*)\}", rest)
     header.relational |= rest.lower().endswith("relational")
     header.equal, header.regression = (

@@ -38,6 +38,8 @@ def _collate(samples: Samples, padded: Sequence[str], stacked: Sequence[str] = (
                 raise ValueError(
                     f"{key} has shape {list(x.shape)} in sample {n}, but {list(column[0].shape)} in sample 0"
                 )
+            if x.dtype != column[0].dtype:
+                raise ValueError(f"{key} is {x.dtype} in sample {n}, but {column[0].dtype} in sample 0")
         batch[key] = pad_sequence(column, batch_first=True)
     for key in (*stacked, *(key for key in ("label", "source_split", "source_index") if key in samples[0])):
         batch[key] = torch.stack(_column(samples, key))
@@ -56,7 +58,10 @@ def pad_collate(samples: Samples) -> Batch:
 
 def coeff_collate(samples: Samples) -> Batch:
     "`coeffs` as [batch, steps - 1, 4 * channels], `times` and `mask` as [batch, steps], and `initial`."
-    return _collate(samples, ["times", "coeffs"], ["initial"])
+    batch = _collate(samples, ["times", "coeffs"], ["initial"])
+    for padded, own in zip(batch["times"], _column(samples, "times"), strict=True):
+        padded[len(own) :] = own[-1]
+    return batch
 
 
 def path_collate(samples: Samples) -> Batch:

@@ -85,6 +85,8 @@ def _deal(total: int, shares: Mapping[str, float], seed: int) -> dict[str, list[
     sizes = np.array([shares[name] for name in names])
     if not sizes.sum() or (sizes.dtype.kind == "i" and sizes.sum() != total):
         raise ValueError(f"resample's counts add up to {sizes.sum()}, but there are {total} series")
+    if sizes.dtype.kind == "f" and abs(sizes.sum() - 1) > 0.015:  # thirds may be written 0.33
+        raise ValueError(f"resample's shares add up to {sizes.sum():g}, not to 1")
     edges = np.rint(sizes.cumsum() / sizes.sum() * total).astype(int)
     pieces = np.split(np.random.default_rng(seed).permutation(total), edges[:-1])
     return {name: piece.tolist() for name, piece in zip(names, pieces, strict=True)}
@@ -147,6 +149,8 @@ class UEA(Dataset[TimeSeriesSample]):
         labels = {series.label for part in self._files.values() for series in part}
         self.classes = sorted(label for label in labels if isinstance(label, str))
 
+        if loader is not None and all(label.removeprefix("-").isdecimal() for label in self.classes):
+            self.classes.sort(key=int)  # so that labels 0 to n keep their numbers
         places = [(part, n) for part in sources for n in range(len(self._files[part]))]
         places = _distinct(places, self._files) if deduplicate else places
         dealt = None if resample is None else _deal(len(places), resample, resample_seed or 0)

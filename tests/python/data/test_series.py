@@ -262,3 +262,48 @@ def test_transforms_keep_the_dtype_and_leave_their_argument_alone(dtype):
     result = data.Compose([*steps, data.SegmentFixedLength(4)])(sample)
     assert {x.dtype for key, x in result.items() if key != "mask"} == {dtype}
     assert list(sample) == ["values"] and sample["values"].flatten().tolist() == list(range(12))
+
+
+def test_a_short_spline_keeps_its_values_in_a_batch():
+    torchcde = pytest.importorskip("torchcde")
+    lines = [{"values": torch.linspace(5, 8, n)[:, None]} for n in (10, 3)]
+    batch = data.coeff_collate([ToCubicSplineCoeffs()(data.AddTime()(line)) for line in lines])
+    spline = torchcde.CubicSpline(batch["coeffs"][1], batch["times"][1])
+    at = batch["times"][1, 2] * torch.tensor([0.25, 0.5, 1.0])
+    torch.testing.assert_close(spline.evaluate(at)[:, -1], torch.tensor([5.75, 6.5, 8.0]))
+
+
+def test_a_batch_refuses_mixed_dtypes():
+    samples = [{"values": torch.ones(2, 1), "times": torch.tensor(times)} for times in ([0, 1], [0.2, 0.7])]
+    with pytest.raises(ValueError, match=r"times is torch\.float32 in sample 1"):
+        data.pad_collate(samples)
+
+
+def twelve_classes(root, name, part):
+    return np.zeros((12, 3, 1)), list(range(12))
+
+
+def test_a_loaders_numbers_stay_its_labels():
+    assert [int(sample["label"]) for sample in UEA(".", "Toy", loader=twelve_classes)] == list(range(12))
+
+
+def test_shares_must_make_a_whole():
+    with pytest.raises(ValueError, match=r"shares add up to 0\.7"):
+        UEA(".", "Toy", loader=twelve_classes, resample={"train": 0.7})
+
+
+@pytest.mark.parametrize(
+    ("text", "suffix", "message"),
+    [
+        ("@univariate false\n@data\n1,2,3:4,5,6\n", ".ts", "line 3: it ends in a channel"),
+        (STAMPED + "(5,1),(9,2),(1,3):a\n", ".ts", "line 4: its time stamps go backwards"),
+        (
+            "@attribute t numeric\n" * 3 + "@attribute y {a}\n@data\n1,2,a\n",
+            ".arff",
+            "line 6: .* 2 values, not 3",
+        ),
+    ],
+)
+def test_lines_that_would_be_misread_are_refused(tmp_path, text, suffix, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, text, suffix)
