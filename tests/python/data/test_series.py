@@ -63,7 +63,8 @@ def test_time_stamps_with_colons_and_negative_values(tmp_path):
 def test_arff_and_other_labels(tmp_path):
     ((values, _, label),) = read(tmp_path, ARFF + "% note\n'1,2\\n3,4','b c'\n", ".arff")
     assert (values.tolist(), label) == ([[1, 3], [2, 4]], "b c")
-    assert read(tmp_path, "@attribute x real\n@attribute y {1,2}\n@data\n5,6,2", ".arff")[0].label == "2"
+    flat = "@attribute t0 real\n@attribute t1 real\n@attribute y {1,2}\n@data\n5,6,2"
+    assert read(tmp_path, flat, ".arff")[0].label == "2"
     assert read(tmp_path, "@targetLabel true\n@data\n1,2:0.5")[0].label == 0.5
     assert read(tmp_path, "@classLabel false\n@data\n1,2:3,4")[0].values.shape == (2, 2)
     assert [s.label for s in read(tmp_path, "@classLabel true a A\n@data\n1:A\n1:a")] == ["A", "a"]
