@@ -103,7 +103,7 @@ def run_network(
         row = end
     return torch.cat(outputs)
 
-
+# %% ../nbs/50_forecaster.ipynb #c6
 def pick_device(device: str | torch.device) -> torch.device:
     'The device that a name means: "auto" is the GPU if there is one.'
     if device == "auto":
@@ -122,7 +122,7 @@ def pick_device(device: str | torch.device) -> torch.device:
             raise ValueError(f"device {str(device)!r} is not available on this machine")
     return chosen
 
-# %% ../nbs/50_forecaster.ipynb #c6
+# %% ../nbs/50_forecaster.ipynb #c8
 class Forecaster(Bundle):
     "A trained model: its `config`, `features`, `horizons`, `network`, and how its `training` went."
 

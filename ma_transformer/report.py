@@ -109,7 +109,7 @@ def _scores(study: Study) -> Iterator[str]:
         shown = table[["ic", "ic_low", "ic_high", "f1", "mcc", "n"]]
         yield _folded(f"The model by {by}{' (UTC)' * (by == 'hour')}", _table(shown))
 
-
+# %% ../nbs/60_report.ipynb #c7
 def _backtest(study: Study) -> Iterator[str]:
     yield _text("h2", "After costs")
     if not study.backtests:
@@ -137,7 +137,7 @@ def _backtest(study: Study) -> Iterator[str]:
         axes[0].figure.suptitle(f"{name}, the horizon that trades most")
         yield _image(axes[0], "Profit fill by fill, and against latency")
 
-
+# %% ../nbs/60_report.ipynb #c9
 def _model(study: Study) -> Iterator[str]:
     training, axes = study.model.training, _figure(2)
     deep, linear = np.mean(training["blend"], 0).reshape(2, 2).sum(1)
@@ -184,7 +184,7 @@ def _data(study: Study, ticks: pd.DataFrame | TickFolder) -> Iterator[str]:
     )
     yield _folded("The folds", _table(study.folds, index=False))
 
-
+# %% ../nbs/60_report.ipynb #c11
 def render_report(study: Study, ticks: pd.DataFrame | TickFolder, sources: Sequence[str] = ()) -> str:
     "The page for a study of `ticks`. `sources` names the files that they came from."
     title = ", ".join(sources[:3]) + f" and {len(sources) - 3} more" * (len(sources) > 3)

@@ -35,7 +35,7 @@ def working_dtype(dtype: torch.dtype) -> torch.dtype:
     "The dtype of scores and sums."
     return dtype if dtype == torch.float64 else torch.float32
 
-
+# %% ../../nbs/attn/01_arguments.ipynb #c7
 def check_inputs(pattern: Pattern, inputs: Inputs) -> None:
     "Raise an error that names the argument, if a type, shape, dtype or device is wrong. Reads no values."
     if not isinstance(pattern, Pattern):
@@ -99,7 +99,7 @@ def checked_scale(scale: float | None, dim: int) -> float:
         raise ValueError(f"scale must be finite, not {scale}")
     return float(scale)
 
-# %% ../../nbs/attn/01_arguments.ipynb #c7
+# %% ../../nbs/attn/01_arguments.ipynb #c10
 class Timeline:
     "Visibility and distances between queries `i` and keys `j`, as [batch or 1, len(i), len(j)]."
 

@@ -377,7 +377,7 @@ class BlockSparse(Pattern):
     def _extent(self) -> int:
         return len(self.layout) * self.block if self.layout else super()._extent()
 
-
+# %% ../../nbs/attn/00_patterns.ipynb #c17
 @dataclass(frozen=True)
 class Global(Pattern):
     "i < count or j < count: the first ticks see everything, and everything sees them."
@@ -399,7 +399,7 @@ class Global(Pattern):
     def _ranges(self, i: Ints, keys: int, times: Ints | None) -> Ranges:
         return np.zeros_like(i), np.where(i.clip(0) < self.count, keys, self.count)
 
-# %% ../../nbs/attn/00_patterns.ipynb #c16
+# %% ../../nbs/attn/00_patterns.ipynb #c19
 class Composite(Pattern):
     "A pattern that is the union of simpler ones."
 
@@ -442,7 +442,7 @@ class Composite(Pattern):
     def _example_times(self, seq: int) -> Ints:
         return max((piece._example_times(seq) for piece in self.pieces), key=lambda times: int(times[-1]))
 
-
+# %% ../../nbs/attn/00_patterns.ipynb #c22
 @dataclass(frozen=True)
 class AnyOf(Composite):
     "What `a | b` gives."
@@ -495,7 +495,7 @@ class PastOnly(Composite):
             raise TypeError(f"both sides of & must be patterns, not {self.pattern!r}")
         return {"pattern": self.pattern.key}
 
-# %% ../../nbs/attn/00_patterns.ipynb #c19
+# %% ../../nbs/attn/00_patterns.ipynb #c25
 def _mix(x: int) -> int:
     x = (x + 0x9E3779B97F4A7C15) % 2**64
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
@@ -513,7 +513,7 @@ def _drawn_blocks(row: int, count: int, seed: int) -> tuple[int, ...]:
         n += 1
     return tuple(sorted(drawn))
 
-# %% ../../nbs/attn/00_patterns.ipynb #c20
+# %% ../../nbs/attn/00_patterns.ipynb #c26
 @dataclass(frozen=True)
 class RandomBlocks(Pattern):
     "BigBird's random part: `count` of the blocks before i's."
@@ -572,7 +572,7 @@ class Clusters(Pattern):
     def _extent(self) -> int:
         return min(self.lookback * 5 // 4 + 1, 2**20)
 
-# %% ../../nbs/attn/00_patterns.ipynb #c21
+# %% ../../nbs/attn/00_patterns.ipynb #c27
 @dataclass(frozen=True)
 class Longformer(Composite):
     "`Window(window, window) | Global(global_tokens)`."
@@ -618,7 +618,7 @@ class Financial(Composite):
     def pieces(self) -> tuple[Pattern, ...]:
         return Window(self.local - 1), Clusters(self.stride, self.cluster, self.clusters)
 
-# %% ../../nbs/attn/00_patterns.ipynb #c24
+# %% ../../nbs/attn/00_patterns.ipynb #c30
 _KINDS: dict[str, type[Pattern]] = {
     kind.__name__: kind
     for kind in (

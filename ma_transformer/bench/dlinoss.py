@@ -101,7 +101,7 @@ def _case(
         tolerance=2e-3,
     )
 
-
+# %% ../../nbs/bench/20_dlinoss.ipynb #c8
 def _sizes(flag: str, asked: Sequence[str], otherwise: int) -> list[int]:
     words = [word.strip() for item in asked for word in item.split(",")]
     if not all(word.isdecimal() and 0 < int(word) <= 2**28 for word in words):
@@ -135,7 +135,7 @@ def dlinoss_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
         for name, shape in shapes.items()
     )
 
-# %% ../../nbs/bench/20_dlinoss.ipynb #c7
+# %% ../../nbs/bench/20_dlinoss.ipynb #c9
 def dlinoss_table(sheet: Sheet) -> str:
     "For the benchmarks page: each case and phase, with its share of the measured copy rate."
     found = {(line["case"], line["phase"]): line for line in standings(sheet.rows).to_dict("records")}

@@ -79,7 +79,7 @@ def markdown_table(header: Sequence[str], lines: Sequence[Sequence[str]]) -> str
     table = [[name.lstrip(">") for name in header], rule, *lines]
     return "\n".join(f"| {' | '.join(line)} |" for line in table)
 
-
+# %% ../../nbs/bench/12_figures.ipynb #c9
 def _against(line: dict[Any, Any] | None) -> list[str]:
     if line is None or not line["peer"]:
         return ["–" if line is None else number(line["ms"]), "–", "–"]
@@ -119,7 +119,7 @@ def losses_table(sheet: Sheet) -> str:
     lines = [[line["case"], line["phase"], *_against(line)] for line in lost]
     return markdown_table(["case", "phase", ">ours", "best peer", ">ratio"], lines) if lines else ""
 
-
+# %% ../../nbs/bench/12_figures.ipynb #c11
 def train_table(sheet: Sheet) -> str:
     "Ticks a second in training, on our attention and on the best peer's."
     ticks = {row["case"]: row["params"]["batch"] * row["params"]["seq"] for row in sheet.rows}
@@ -150,7 +150,7 @@ def profile_table(sheet: Sheet) -> str:
     lines = [[kind, *(column.get(kind, "–") for column in columns.values())] for kind in kinds]
     return markdown_table(["share of a step", *columns], lines) if lines else ""
 
-
+# %% ../../nbs/bench/12_figures.ipynb #c13
 def read_table(sheet: Sheet) -> str:
     "Rows a second into the tick table, beside the time that pandas takes to parse the same files."
     params, lines = {row["case"]: row["params"] for row in sheet.rows}, []
@@ -176,7 +176,7 @@ def stream_table(sheet: Sheet, *modes: str) -> str:
     ]
     return markdown_table(["workload", "contender", *(f">{mode}" for mode in modes)], lines)
 
-
+# %% ../../nbs/bench/12_figures.ipynb #c15
 def _lines_by_contender(sheet: Sheet) -> dict[tuple[str, str], dict[str, Row]]:
     lines: dict[tuple[str, str], dict[str, Row]] = {}
     for row in (row for row in sheet.rows if "ms" in row):
@@ -220,7 +220,7 @@ def plot_rows(sheet: Sheet) -> Figure:
         ax.legend(frameon=False)
     return figure
 
-
+# %% ../../nbs/bench/12_figures.ipynb #c17
 def bridge_table(sheet: Sheet) -> str:
     "Microseconds for each case, phase and contender."
     times: dict[tuple[str, str], dict[str, str]] = {}
@@ -246,7 +246,7 @@ def every_measure(sheet: Sheet) -> str:
     cases = dict.fromkeys(row["case"] for row in sheet.rows)
     return "\n\n".join(case_text([row for row in sheet.rows if row["case"] == case]) for case in cases)
 
-# %% ../../nbs/bench/12_figures.ipynb #c8
+# %% ../../nbs/bench/12_figures.ipynb #c19
 _PHASES = {"forward": "forward", "forward_backward": "forward and backward"}
 _PLAIN = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
@@ -293,7 +293,7 @@ def plot_roofline(sheet: Sheet) -> Figure:
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     return figure
 
-# %% ../../nbs/bench/12_figures.ipynb #c10
+# %% ../../nbs/bench/12_figures.ipynb #c21
 def plot_length(sheet: Sheet) -> Figure:
     "Time and peak memory against length, for the first workload that was swept."
     figure, axes = _panels(2, sheet.label)

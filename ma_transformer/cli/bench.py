@@ -36,7 +36,7 @@ def _changes(folder: Path, top: int) -> str:
     before, after = read_results(old), read_results(new)
     return "This is the first run, so both slots hold it." if before == after else compare(before, after, top)
 
-
+# %% ../../nbs/cli/10_bench.ipynb #c6
 def bench(
     suite: Annotated[str, Argument(help=f"{', '.join(SUITES)}.")],
     *,

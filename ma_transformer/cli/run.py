@@ -57,7 +57,7 @@ def _write(study: Study, ticks: Any, files: list[str], out: Path) -> None:
     print(study.mean_scores().to_string(float_format="{:.3f}".format, na_rep="-"), *study.notes, sep="\n")
     print(f"\nWrote {', '.join(_OUTPUTS)} to {out}")
 
-
+# %% ../../nbs/cli/01_run.ipynb #c6
 @reads_ticks
 def run(
     files: Annotated[
