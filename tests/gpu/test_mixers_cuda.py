@@ -6,7 +6,7 @@ import torch
 from markets import ic, other_future
 
 import ma_transformer as mt
-from ma_transformer.data import best_score
+from ma_transformer.data.simulate import best_score
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import ma_transformer as mt
-from ma_transformer.data import check_ticks, is_simulated
+from ma_transformer.data.schema import check_ticks, is_simulated
 
 NOON = pd.Timestamp("2024-01-31 12:00Z")
 CLOCKS = [{"time": "70ms"}, {"events": 7}, {"volume": 3000}]

@@ -3,7 +3,8 @@ import pandas as pd
 import pytest
 
 import ma_transformer as mt
-from ma_transformer.data import best_forecast, best_score, check_ticks, is_simulated, simulate_chunks
+from ma_transformer.data.schema import check_ticks, is_simulated
+from ma_transformer.data.simulate import best_forecast, best_score, simulate_chunks
 
 
 def future_move(ticks, horizon):

@@ -8,7 +8,8 @@ from markets import TINY, quick_fit
 import ma_transformer as mt
 from ma_transformer import forecaster
 from ma_transformer.data.folder import TickFolder
-from ma_transformer.research import examples, run_study, study
+from ma_transformer.research import examples, study
+from ma_transformer.research.study import run_study
 
 TICKS = mt.simulate_ticks(24_000, symbols=2, sessions=2, levels=2)
 SETTINGS = {"config": mt.ModelConfig(**TINY), "epochs": 2, "device": "cpu", "threshold": 0.001}
