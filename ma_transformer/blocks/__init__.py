@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['quantize_weights', 'dequantize_weights', 'reference_quantized_linear', 'quantize_weights_moe', 'QuantizedLinear',
            'MoEINT4', 'last_int4_kernel', 'run_dlinoss', 'reference_dlinoss', 'project_dlinoss', 'DampedLinOSSLayer',
-           'DampedLinOSSBlock', 'DampedLinOSSBackbone', 'DampedLinOSSClassifier']
+           'DampedLinOSSBlock', 'DampedLinOSSBackbone', 'DampedLinOSSClassifier', 'mhc_forward_pre',
+           'mhc_backward_manual', 'mhc_sinkhorn', 'mhc_post', 'HyperConnection', 'last_mhc_backend']
 
 # %% ../../nbs/blocks/90_api.ipynb #c2
 from ma_transformer.blocks.int4.format import (
@@ -25,6 +26,9 @@ from ma_transformer.blocks.linoss.layers import (
 from .linoss.modes import project as project_dlinoss
 from .linoss.reference import reference_dlinoss
 from .linoss.scan import run_dlinoss
+from .mhc.checks import last_mhc_backend
+from .mhc.layer import HyperConnection
+from .mhc.ops import mhc_backward_manual, mhc_forward_pre, mhc_post, mhc_sinkhorn
 
 _all_ = [
     "quantize_weights",
@@ -41,4 +45,10 @@ _all_ = [
     "DampedLinOSSBlock",
     "DampedLinOSSBackbone",
     "DampedLinOSSClassifier",
+    "mhc_forward_pre",
+    "mhc_backward_manual",
+    "mhc_sinkhorn",
+    "mhc_post",
+    "HyperConnection",
+    "last_mhc_backend",
 ]

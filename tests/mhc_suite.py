@@ -1,0 +1,142 @@
+"""What every back end of mHC's pre step must do. A test file subclasses Pre and supplies `where`.
+
+The oracle is autograd of the golden forward pass in float64.
+"""
+
+from typing import NamedTuple
+
+import pytest
+import torch
+
+from ma_transformer.blocks import last_mhc_backend, mhc_backward_manual, mhc_forward_pre
+
+OUTPUTS = ("h_in", "h_post", "h_res", "inv_rms", "h_mix", "h_pre")
+GRADIENTS = ("dx", "dphi", "dalpha", "dbias", "dgamma")
+EPS = {"norm_eps": 1e-2, "hc_eps": 3e-2}  # large enough to be missed
+
+
+class Where(NamedTuple):
+    backend: str
+    device: str
+
+
+class Case(NamedTuple):
+    shape: tuple[int, int, int, int]
+    dtype: torch.dtype = torch.bfloat16
+    gamma: bool = True
+
+    def __str__(self):
+        return "x".join(map(str, self.shape)) + f"-{str(self.dtype)[6:]}" + "-gamma" * self.gamma
+
+
+SMALL = Case((2, 9, 4, 24))
+CASES = [
+    SMALL,
+    Case((1, 1, 2, 1), torch.float32, gamma=False),
+    Case((3, 23, 2, 40), gamma=False),
+    Case((1, 35, 3, 100), torch.float32),
+    Case((1, 19, 8, 33)),
+    Case((2, 64, 4, 128)),
+]
+LARGE_CASES = [Case((2, 256, 4, 256)), Case((4, 512, 4, 512)), Case((4, 512, 4, 512), torch.float32, False)]
+
+
+def draw(case, device="cpu"):
+    "x, phi, alpha, bias and gamma; then the gradients of h_in, h_post and h_res."
+    torch.manual_seed(sum(case.shape))
+    batch, seq, n, dim = case.shape
+    rows = n * n + 2 * n
+    x = (torch.randn(case.shape) * torch.randn(batch, seq, 1, 1).exp()).to(case.dtype)
+    weights = torch.randn(rows, n * dim) / (n * dim) ** 0.5, torch.tensor([1.1, -0.7, 0.4]), torch.randn(rows)
+    gamma = torch.randn(n, dim).to(device) if case.gamma else None
+    seeds = (
+        torch.randn(batch, seq, dim).to(case.dtype),
+        torch.randn(batch, seq, n),
+        torch.randn(batch, seq, n, n),
+    )
+    return [*(t.to(device) for t in (x, *weights)), gamma], [t.to(device) for t in seeds]
+
+
+def expected(inputs, seeds):
+    "The six outputs and the five gradients, in float64."
+    gamma = torch.ones_like(inputs[0][0, 0]) if inputs[4] is None else inputs[4]
+    leaves = [t.detach().double().requires_grad_() for t in (*inputs[:4], gamma)]
+    outputs = mhc_forward_pre(*leaves[:4], True, **EPS, gamma=leaves[4], backend="golden")
+    return outputs, torch.autograd.grad(outputs[:3], leaves, [t.double() for t in seeds])
+
+
+def manual(backend, inputs, seeds):
+    "The six outputs and the five gradients of a back end, without autograd."
+    outputs = mhc_forward_pre(*inputs[:4], True, **EPS, gamma=inputs[4], backend=backend)
+    saved = *outputs[3:], outputs[1]
+    return outputs, mhc_backward_manual(*inputs[:4], *saved, *seeds, inputs[4], **EPS, backend=backend)
+
+
+def assert_matches(names, found, wanted):
+    "Within 1e-3 in float32, one rounding step in 16 bits. Sums that cancel get 2e-5 of the largest entry."
+    for name, got, want in zip(names, found, wanted, strict=True):
+        torch.testing.assert_close(
+            got.double(),
+            want.double(),
+            rtol=max(1e-3, torch.finfo(got.dtype).eps),
+            atol=2e-5 * want.abs().max().item(),
+            msg=lambda text, name=name: f"{name}: {text}",
+        )
+
+
+def check_parity(where, case):
+    inputs, seeds = draw(case, where.device)
+    outputs, gradients = manual(where.backend, inputs, seeds)
+    assert last_mhc_backend() == where.backend
+    assert [t.dtype for t in outputs] == [case.dtype] + [torch.float32] * 5
+    assert [t.dtype for t in gradients] == [case.dtype] + [torch.float32] * 4
+    want_outputs, want_gradients = expected(inputs, seeds)
+    assert_matches(OUTPUTS + GRADIENTS, (*outputs, *gradients), (*want_outputs, *want_gradients))
+
+
+def check_repeats(where, case):
+    first, second = (manual(where.backend, *draw(case, where.device)) for _ in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+class Pre:
+    @pytest.mark.parametrize("case", CASES, ids=str)
+    def test_both_passes_match_float64(self, where, case):
+        check_parity(where, case)
+
+    def test_results_repeat_exactly(self, where):
+        check_repeats(where, SMALL)
+
+    def test_autograd_takes_strided_inputs_and_gives_h_in_in_float32(self, where):
+        inputs, seeds = draw(SMALL, where.device)
+        leaves = [torch.stack([t, t], -1)[..., 0].requires_grad_() for t in inputs]
+        seeds = [torch.stack([t, t], -1).float()[..., 0] for t in seeds]
+        outputs = mhc_forward_pre(
+            *leaves[:4], True, **EPS, gamma=leaves[4], out_dtype=torch.float32, backend=where.backend
+        )
+        assert outputs[0].dtype == torch.float32
+        assert [t.requires_grad for t in outputs] == [True] * 3 + [False] * 3
+        want_outputs, want_gradients = expected(inputs, seeds)
+        assert_matches(OUTPUTS, outputs, want_outputs)
+        assert_matches(GRADIENTS, torch.autograd.grad(outputs[:3], leaves, seeds), want_gradients)
+
+    def test_autocast_changes_nothing(self, where):
+        inputs, seeds = draw(SMALL, where.device)
+        with torch.autocast(where.device, torch.bfloat16):
+            found = manual(where.backend, inputs, seeds)
+        torch.testing.assert_close(found, manual(where.backend, inputs, seeds), rtol=0, atol=0)
+
+    def test_a_token_of_nans_spoils_no_other(self, where):
+        inputs, seeds = draw(SMALL, where.device)
+        clean = manual(where.backend, inputs, seeds)
+        inputs[0][:, 4] = torch.nan
+        spoilt = manual(where.backend, inputs, seeds)
+        others = [0, 1, 2, 3, 5, 6, 7, 8]
+        for got, want in zip((*spoilt[0], spoilt[1][0]), (*clean[0], clean[1][0]), strict=True):
+            assert got[:, 4].isnan().all() and torch.equal(got[:, others], want[:, others])
+
+    def test_no_tokens_give_zero_gradients(self, where):
+        inputs, seeds = draw(Case((2, 0, 4, 24)), where.device)
+        outputs, gradients = manual(where.backend, inputs, seeds)
+        assert outputs[0].shape == (2, 0, 24) and gradients[1].shape == (24, 96)
+        assert not any(t.any() for t in gradients)
