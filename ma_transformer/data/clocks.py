@@ -14,14 +14,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..checks import check_count, duration_ns
 from .readers.base import Options
 from .readers.chunks import fold
 from .readers.times import DAY
 from ma_transformer.data.schema import (
     TRADE_COLUMNS,
-    check_count,
     check_ticks,
-    duration_ns,
     empty_value,
     run_starts,
     session_starts,

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ..checks import check_count, duration_ns
 from .folder import Either, TickFolder, check_either, time_span
-from .schema import check_count, duration_ns
 from .splits import between, cut_times
 
 if TYPE_CHECKING:

@@ -16,14 +16,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ma_transformer.data.schema import (
-    check_count,
-    check_ticks,
-    duration_ns,
-    mid_price,
-    session_starts,
-    time_ns,
-)
+from ..checks import check_count, duration_ns
+from .schema import check_ticks, mid_price, session_starts, time_ns
 
 # %% ../../nbs/data/71_labels.ipynb #c4
 Horizon = int | str

@@ -18,12 +18,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..checks import duration_ns
 from .folder import TickFolder, converted_folder, open_ticks
 from .readers.base import HALTED, PLACES_KEPT, Options, Reading
 from .readers.chunks import Assembler
 from .readers.feeds import OUT_OF_ORDER, Ticks, find_feeds, note_overlaps, nothing_read
 from .readers.runs import Runs
-from .schema import book_columns, book_levels, duration_ns, run_starts, time_ns, utc_times
+from .schema import book_columns, book_levels, run_starts, time_ns, utc_times
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

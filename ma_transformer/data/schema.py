@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['BOOK_FIELDS', 'TRADE_COLUMNS', 'SIMULATED', 'book_columns', 'book_levels', 'empty_value', 'time_ns', 'utc_times',
-           'mid_price', 'run_starts', 'session_starts', 'is_simulated', 'duration_ns', 'check_count', 'check_ticks']
+           'mid_price', 'run_starts', 'session_starts', 'is_simulated', 'check_ticks']
 
 # %% ../../nbs/data/00_schema.ipynb #c2
 import re
@@ -70,34 +70,6 @@ def is_simulated(ticks: Any) -> bool:
     "Whether a table, or a folder opened with `open_ticks`, holds ticks from the simulator."
     symbols = ticks["symbol"].unique() if isinstance(ticks, pd.DataFrame) else ticks.symbols
     return "simulated" in ticks.attrs or any(str(symbol).startswith(SIMULATED) for symbol in symbols)
-
-
-def duration_ns(value: Any, name: str) -> int:
-    'A positive length of time such as "50ms" or a Timedelta, in nanoseconds. `name` is for the error.'
-    problem = (
-        f'{name} must be a positive length of time with its unit, such as "500ms" or "1h"; got {value!r}'
-    )
-    if re.fullmatch(r"[-+\d.e ]+|True|False", str(value)):
-        raise ValueError(problem)
-    if re.search(r"\d[-+, ]+[\d.]|\.\d*\.", str(value)):  # pandas would read "0,5ms" as 5 ms
-        raise ValueError(problem)
-    try:
-        span = pd.Timedelta(value).as_unit("ns").value
-    except (ValueError, TypeError, OverflowError, AttributeError):
-        raise ValueError(problem) from None
-    if span <= 0:
-        raise ValueError(problem)
-    return int(span)
-
-
-def check_count(value: Any, name: str, least: int = 1, most: float = np.inf) -> int:
-    "`value` as a whole number within bounds. `name` is for the error."
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{name} must be a whole number; got {value!r}")
-    if not least <= value <= most:
-        bounds = f"at least {least}" if most == np.inf else f"between {least} and {most:,}"
-        raise ValueError(f"{name} must be {bounds}; got {value:,}")
-    return int(value)
 
 # %% ../../nbs/data/00_schema.ipynb #c7
 def _refuse(wrong: NDArray[np.bool_], name: str, problem: str) -> None:

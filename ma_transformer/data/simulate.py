@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..checks import check_count
 from ma_transformer.data.schema import (
     SIMULATED,
     book_columns,
-    check_count,
     check_ticks,
     mid_price,
     session_starts,

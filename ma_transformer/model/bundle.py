@@ -19,9 +19,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from ..checks import check_count
 from ..data.features import MAX_LEVELS, Features, Input, signal_names
 from ..data.labels import CLASSES, Horizon, check_horizons, check_kind
-from ..data.schema import check_count
 from ..files import atomic_write
 from .config import ModelConfig
 from .network import Network

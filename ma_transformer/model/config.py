@@ -19,7 +19,7 @@ from ma_transformer.attn.patterns import (
     TimeWindow,
     Window,
 )
-from ..data.schema import check_count
+from ..checks import check_count
 
 # %% ../../nbs/model/00_config.ipynb #c3
 def simple_patterns(pattern: Pattern) -> Iterator[Pattern]:

@@ -19,15 +19,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..checks import duration_ns
 from ..data.folder import TickFolder
-from ma_transformer.data.schema import (
-    book_columns,
-    duration_ns,
-    is_simulated,
-    mid_price,
-    session_starts,
-    time_ns,
-)
+from ..data.schema import book_columns, is_simulated, mid_price, session_starts, time_ns
 from .evaluate import aligned, top_of_book
 
 if TYPE_CHECKING:

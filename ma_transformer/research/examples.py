@@ -18,10 +18,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..attn.patterns import Pattern
+from ..checks import duration_ns
 from ..data.features import Features, Featurizer, fit_features
 from ..data.folder import TickFolder, check_either
 from ..data.labels import Horizon, classify, labelled_change, price_change, rows_ahead
-from ..data.schema import check_ticks, duration_ns, mid_price, session_starts, time_ns
+from ..data.schema import check_ticks, mid_price, session_starts, time_ns
 from ..model.config import reach
 
 # %% ../../nbs/research/00_examples.ipynb #c4

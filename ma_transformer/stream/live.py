@@ -17,9 +17,10 @@ import safetensors
 import safetensors.torch
 from numpy.typing import ArrayLike, NDArray
 
+from ..checks import check_count
 from ..data.features import read_columns
 from ..data.folder import TickFolder, in_tables
-from ..data.schema import check_count, session_starts, time_ns
+from ..data.schema import session_starts, time_ns
 from ..engine import ma_core
 from ..model.bundle import Bundle, describe
 from ..model.quantize import int4_settings

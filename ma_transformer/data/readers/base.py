@@ -25,8 +25,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ...checks import check_count, duration_ns
 from .sources import Source
-from ..schema import check_count, duration_ns
 
 # %% ../../../nbs/data/readers/01_base.ipynb #c4
 MAX_LEVELS = 1000

@@ -14,15 +14,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ...checks import duration_ns
 from .base import NO_TIME, OWN, Chunk, Options, Reading
-from ma_transformer.data.schema import (
-    TRADE_COLUMNS,
-    book_columns,
-    book_levels,
-    duration_ns,
-    empty_value,
-    run_starts,
-)
+from ..schema import TRADE_COLUMNS, book_columns, book_levels, empty_value, run_starts
 
 # %% ../../../nbs/data/readers/05_chunks.ipynb #c4
 FOLDED = "rows folded into another with the same stamp"
