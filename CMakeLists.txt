@@ -99,6 +99,13 @@ if(MA_STREAM OR MA_TESTS)
   add_library(ma_stream STATIC csrc/stream/file/load.cpp)
   target_link_libraries(ma_stream PUBLIC ma_engine PRIVATE nlohmann_json::nlohmann_json)
   target_compile_features(ma_stream PUBLIC cxx_std_17)
+  # For a program that is built without CMake: c++ program.cpp @ma_stream.flags
+  set(flags -std=c++17 "'-I${PROJECT_SOURCE_DIR}/csrc/include'" "'$<TARGET_FILE:ma_stream>'"
+            "'$<TARGET_FILE:ma_engine>'" ${OpenMP_CXX_LIBRARIES})
+  if(with_cuda)
+    list(APPEND flags "'$<TARGET_FILE:CUDA::cudart_static>'" -ldl -lrt)
+  endif()
+  file(GENERATE OUTPUT ma_stream.flags CONTENT "$<JOIN:${flags},\n>\n")
   add_executable(ma_replay examples/replay.cpp)
   target_link_libraries(ma_replay PRIVATE ma_stream)
 endif()

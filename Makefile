@@ -17,7 +17,7 @@ SIDE_BY_SIDE := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
 PYTEST := $(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 .NOTPARALLEL:
-.PHONY: help demo test lab docs figures lint sanitize example clean engine install dev export test-notebooks test-python test-cpp
+.PHONY: help demo test lab docs figures lint sanitize stream example clean engine install dev export test-notebooks test-python test-cpp
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1|\2/p' Makefile | awk -F'|' '{printf "%-21s %s\n", $$1, $$2}'
@@ -27,7 +27,7 @@ demo: install ## train on simulated ticks, print the scores and write outputs/de
 
 test: test-notebooks test-python test-cpp ## all three of the following
 
-test-notebooks: export ## run every notebook, under nbdev and in a Jupyter kernel of its own
+test-notebooks: export stream ## run every notebook, under nbdev and in a Jupyter kernel of its own
 	$(SIDE_BY_SIDE) $(BIN)/nbdev_test
 	$(PYTEST) --nbval-lax --nbval-current-env nbs
 
@@ -44,6 +44,11 @@ sanitize: $(VENV)/.build-tools ## GoogleTest under AddressSanitizer and Undefine
 	$(BIN)/cmake --build build/sanitize
 	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 \
 		$(BIN)/ctest --test-dir build/sanitize --output-on-failure --no-tests=error
+
+stream: engine ## the library for C++; then: c++ program.cpp @build/ma_stream.flags
+	@scripts/with-tool nlohmann_json $(BIN)/cmake -S . -B $(ENGINE) -DMA_STREAM=ON $(FIND_TOOLS)
+	$(BIN)/cmake --build $(ENGINE) --target ma_stream
+	cp $(ENGINE)/ma_stream.flags build/
 
 example: $(VENV)/.build-tools ## build the C++ stream and its example, and replay a small stored file
 	@scripts/with-tool nlohmann_json $(BIN)/cmake -S . -B build/stream -DMA_STREAM=ON -DMA_CUDA=OFF $(FIND_TOOLS)
