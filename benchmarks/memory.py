@@ -12,7 +12,7 @@ import time
 
 def convert(folder: str, ticks: int) -> None:
     import ma_transformer as mt
-    from ma_transformer.data import simulate_chunks
+    from ma_transformer.data.simulate import simulate_chunks
 
     mt.convert_ticks(simulate_chunks(ticks, symbols=2, levels=1), folder)
 

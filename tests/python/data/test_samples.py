@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import ma_transformer as mt
-from ma_transformer.data import check_ticks
+from ma_transformer.data.schema import check_ticks
 
 DATA = Path(os.environ.get("MA_SAMPLE_DATA", Path(__file__).resolve().parents[4] / "shared" / "data"))
 if not (DATA / "expected.json").exists():

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import ma_transformer as mt
-from ma_transformer.data import check_ticks
+from ma_transformer.data.schema import check_ticks
 
 TICKS = mt.simulate_ticks(100, levels=2, sessions=2)
 

@@ -14,6 +14,7 @@ from scipy.interpolate import CubicSpline
 from ma_transformer import data
 from ma_transformer.data import UEA, ToCubicSplineCoeffs, ToWindowedLogSignature
 from ma_transformer.data.series.archive import read_series
+from ma_transformer.data.series.collate import series_loader
 
 SAMPLES = Path(os.environ.get("MA_SAMPLE_DATA", Path(__file__).resolve().parents[4] / "shared" / "data"))
 TS = "@classLabel true a b\n@data\n"
@@ -187,7 +188,7 @@ def test_batches_are_padded_and_masked(root, view, key, shape, real):
     if view == "coeff":
         pytest.importorskip("torchcde")
     dataset = UEA(root, "Toy", view=view, steps=2)
-    batch, short = next(iter(data.series_loader(dataset, 2))), dataset[0][key.replace("logsig", "features")]
+    batch, short = next(iter(series_loader(dataset, 2))), dataset[0][key.replace("logsig", "features")]
     assert batch[key].shape == shape and batch["mask"].sum(1).tolist() == real
     assert torch.equal(batch[key][0, :-1], short) and not batch[key][0, -1].any()
     assert batch["label"].tolist() == [0, 0] and (
