@@ -156,14 +156,14 @@ def _model(study: Study) -> Iterator[str]:
         "inputs": len(study.model.features.inputs),
         "kept": f"epoch {training['best_epoch']:.3g}, seed {training['seed']}",
         "forecast": f"{deep:.2f} × transformer + {linear:.2f} × linear path",
-        "attention ran on": describe_backend(training),
+        "trained on": describe_backend(training),
         "time to fit": f"{study.seconds['fit']:.0f} s",
     }
     yield "<ul>" + "".join(_text("li", f"{name}: {value}") for name, value in facts.items()) + "</ul>"
 
 
 def describe_backend(training: dict[str, Any]) -> str:
-    "Which attention back end trained a model, and on what."
+    "Which back end trained a model, and on what."
     hardware = training["isa"] or training["device"]
     return f"the {training['backend']} back end ({hardware}, {training['precision']})"
 

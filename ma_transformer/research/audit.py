@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..checks import check_count
-from ..data.schema import check_ticks, time_ns, utc_times
+from ..data.schema import check_count, check_ticks, time_ns, utc_times
 from ..forecaster import Forecaster
+from .examples import check_seed
 
 # %% ../../nbs/research/14_audit.ipynb #c4
 def _other_future(ticks: pd.DataFrame, later: Any, rng: np.random.Generator) -> pd.DataFrame:
@@ -121,7 +121,9 @@ def audit(
     function = subject.predict if isinstance(subject, Forecaster) else subject
     if not callable(function):
         raise TypeError(f"subject must be a model or a function of ticks, not {type(subject).__name__}")
-    ticks, cuts, rng = check_ticks(ticks), check_count(cuts, "cuts"), np.random.default_rng(seed)
+    ticks, cuts, rng = check_ticks(ticks), check_count(cuts, "cuts"), np.random.default_rng(check_seed(seed))
+    if len(ticks) < 2:
+        raise ValueError("an audit needs at least two ticks")
     original, times = _output(function, ticks), time_ns(ticks)
     if (unsteady := _moved(original, _output(function, ticks), original).any()).any():
         raise ValueError(
@@ -129,8 +131,6 @@ def audit(
         )
     order = np.argsort(times, kind="stable")  # a cut may fall between rows that share a stamp
     table = pd.DataFrame(0, original.columns, ["compared", "moved"])
-    if len(ticks) < 2:
-        raise ValueError("an audit needs at least two ticks")
     for kept in _moments(original.take(order), cuts, rng):
         later = np.zeros(len(ticks), bool)
         later[order[kept:]] = True

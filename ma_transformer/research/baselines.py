@@ -17,7 +17,8 @@ from ..data.features import Featurizer
 from ..data.folder import TickFolder, in_tables
 from ..data.labels import Horizon, check_horizons
 from .deeplob import fit_deeplob
-from .examples import POOL_ROWS, Examples, Pools, Task, fit_task
+from .examples import POOL_ROWS, Examples, Pools, Task, check_seed, fit_task
+from .overlap import warn_of_overlap
 
 # %% ../../nbs/research/11_baselines.ipynb #c4
 Floats = NDArray[np.float32]
@@ -68,7 +69,7 @@ _LEARNERS: dict[str, Callable[[Task, Labelled, Labelled, int], Learnt]] = {
     "trees": _trees,
 }
 
-
+# %% ../../nbs/research/11_baselines.ipynb #c6
 def _labelled(examples: Examples, column: int) -> Labelled:
     known = ~examples.y[:, column].isnan()
     return examples.x[known].numpy(), examples.y[known, column].numpy()
@@ -126,10 +127,9 @@ def baselines(
     device: str | torch.device = "auto",  # for DeepLOB
 ) -> dict[str, pd.DataFrame]:
     "Each baseline's forecast of the test ticks. Of more than 524,288 training ticks, a sample is used."
-    names, horizons, tables = (
-        check_baselines(which),
-        check_horizons(horizons),
-        in_tables(test, POOL_ROWS, "test"),
-    )
+    names, horizons, seed = check_baselines(which), check_horizons(horizons), check_seed(seed)
+    parts = {"train": train, "valid": valid, "test": test}
+    warn_of_overlap(2, **{name: Pools(part, name).ticks for name, part in parts.items()})
+    tables = in_tables(test, POOL_ROWS, "test")
     forecasts = list(map(fit_baselines(train, valid, horizons, names, features, seed, device), tables))
     return {name: pd.concat([part[name] for part in forecasts]) for name in names}

@@ -93,7 +93,7 @@ def _logits(network: DeepLOB, windows: _Windows) -> Tensor:
     rows = torch.arange(len(windows.mid), device=windows.mid.device)
     return torch.cat([network.eval()(windows[batch]) for batch in rows.split(1024 if rows.is_cuda else 64)])
 
-
+# %% ../../nbs/research/12_deeplob.ipynb #c9
 def fit_deeplob(
     train: pd.DataFrame,
     valid: pd.DataFrame,
@@ -153,7 +153,7 @@ def fit_deeplob(
         chances = logits.double().unflatten(1, (-1, 3)).softmax(2).flatten(1).cpu().numpy()
         chances[np.isnan(mid_price(ticks))] = np.nan
         forecast = pd.DataFrame(chances, ticks.index, output_names(horizons, "classes"))
-        forecast.attrs = dict(training.items())
+        forecast.attrs = dict(training)
         return forecast
 
     return predict

@@ -36,10 +36,8 @@ def attention_by_lag(model: Forecaster, ticks: pd.DataFrame) -> pd.DataFrame:
     "One row for each lag that the pattern shows, and one column for each head, which adds up to 1."
     ticks = check_ticks(ticks)
     session = session_starts(ticks).cumsum()
-    ticks, device = (
-        ticks[session == np.bincount(session).argmax()].iloc[:_ROWS],
-        model.network.head.weight.device,
-    )
+    ticks = ticks[session == np.bincount(session).argmax()].iloc[:_ROWS]
+    device = model.network.head.weight.device
     x, times = (
         torch.tensor(values, device=device)
         for values in (Featurizer(model.features)(ticks)[0], time_ns(ticks))
@@ -58,7 +56,7 @@ def attention_by_lag(model: Forecaster, ticks: pd.DataFrame) -> pd.DataFrame:
             hook.remove()
     columns = {
         f"layer {n}, head {m}": heads[head]
-        for n, heads in enumerate(found, 1)
+        for n, heads in enumerate(found, model.config.recurrent_layers + 1)
         for m, head in enumerate(heads, 1)
     }
     return pd.DataFrame(columns)

@@ -23,6 +23,7 @@ from ..data.schema import is_simulated
 from ..data.simulate import best_forecast
 from ..data.splits import split
 from ..forecaster import Forecaster
+from ..model.inference import predict_tables
 from .backtest import Backtest, backtest, check_costs, joined
 from .baselines import check_baselines, fit_baselines
 from .evaluate import Tally
@@ -39,8 +40,10 @@ def _records(table: pd.DataFrame) -> Any:
     return json.loads(table.to_json(orient="records", date_format="iso", date_unit="ns", double_precision=15))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Study:
+    "What `run_study` found."
+
     model: Forecaster
     simulated: bool
     folds: pd.DataFrame  # a `fold_table`
@@ -81,7 +84,11 @@ class Study:
             "history": training["history"],
         }
 
-# %% ../../nbs/research/20_study.ipynb #c5
+    def __repr__(self) -> str:
+        ic = ", ".join(f"{method} {mean:.3f}" for method, mean in self.mean_scores()["mean"].items())
+        return f"<Study{' of simulated ticks' * self.simulated}, mean test IC: {ic}>"
+
+# %% ../../nbs/research/20_study.ipynb #c6
 class _Test:
     "The scores and backtests of one fold's test ticks."
 
@@ -96,7 +103,7 @@ class _Test:
         self.breakdowns = {by: Tally(by, model.labels) for by in ("hour", "spread", "symbol")}
         self.backtests: dict[str, Backtest] = {}
         counts = [horizon for horizon in model.horizons if isinstance(horizon, int)]
-        for table, forecast in model.predict_tables(in_tables(test, _TEST_ROWS)):
+        for table, forecast in predict_tables(model, in_tables(test, _TEST_ROWS)):
             forecasts = {"model": forecast} | rivals(table)
             if "simulated" in table.attrs and len(counts) == len(model.horizons):
                 forecasts["best_possible"] = best_forecast(table, counts)
@@ -121,7 +128,7 @@ def _cautions(scores: pd.DataFrame, labels: str) -> Iterator[str]:
     if short := ", ".join(ours[ours["ic_low"].isna()].index.unique("horizon")):
         yield f"Too few test ticks at {short} for an interval: the ranking there may be chance."
 
-
+# %% ../../nbs/research/20_study.ipynb #c8
 def run_study(
     ticks: Either,  # a table, or a handle from `open_ticks`
     horizons: Iterable[Horizon] | Horizon = (10, 50, 100),

@@ -6,14 +6,13 @@
 __all__ = ['fit']
 
 # %% ../../nbs/research/03_train.ipynb #c2
-import hashlib
 import math
 import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,21 +21,50 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..attn.dispatch import backends, last_backend
-from ..checks import check_count
 from ..data.folder import TickFolder
 from ..data.labels import Horizon, check_horizons, check_kind
-from ..data.schema import is_simulated
-from ..forecaster import Forecaster, run_network
+from ..data.schema import check_count, is_simulated
+from ..forecaster import Forecaster
 from ..model.config import ModelConfig
+from ..model.inference import run_network
 from ..model.network import Network
 from ..model.oscillators import LONGEST_MEMORY
-from .examples import Examples, Pools, Task, batches, crop_length, crop_rows, fit_task
+from .checkpoints import name_run, resume_checkpoint, save_checkpoint
+from ma_transformer.research.examples import (
+    Examples,
+    Pools,
+    Task,
+    batches,
+    check_seed,
+    crop_length,
+    crop_rows,
+    fit_task,
+)
 from .linear import blend, fit_blend, fit_ridge, parts, ticks_per_observation
+from .overlap import warn_of_overlap
 from .trainer import Trainer, agreed, join_processes, process_rank
 
 # %% ../../nbs/research/03_train.ipynb #c4
 _TICKS_TO_SEE, _MOST_EPOCHS, _VALID_ROWS = 2_500_000, 14, 2**17
 _LOSS_NOISE = 0.15  # of one observation's loss, between one round and another
+
+
+class _Plan(NamedTuple):
+    "The settings of `fit` that say how to train, once checked."
+
+    rounds: int
+    seed: int
+    batch_ticks: int
+    learning_rate: float
+
+
+def _plan(pools: Pools, epochs: int | None, seed: int, batch_ticks: int, learning_rate: float) -> _Plan:
+    if epochs is None:
+        epochs = min(max(round(_TICKS_TO_SEE / pools.rows), 1), _MOST_EPOCHS)
+    if not (isinstance(learning_rate, int | float) and 0 < learning_rate < math.inf):
+        raise ValueError(f"learning_rate must be a positive number; got {learning_rate!r}")
+    rounds = check_count(epochs, "epochs") * pools.count
+    return _Plan(rounds, check_seed(seed), check_count(batch_ticks, "batch_ticks"), float(learning_rate))
 
 
 def _rate_share(step: int, done: float) -> float:
@@ -47,14 +75,6 @@ def _log_shares(classes: Tensor) -> Tensor:
     "The logits of always forecasting how common each class is."
     counts = (classes[..., None] == torch.tensor([-1, 0, 1])).sum(0)
     return (counts + counts.flip(1) + 1).log().log_softmax(1).flatten()
-
-
-def _fingerprint(settings: Any, *parts: Examples) -> str:
-    digest = hashlib.sha256(repr(settings).encode())
-    for part in parts:
-        for values in part:
-            digest.update(values.nan_to_num().contiguous().numpy().data)
-    return digest.hexdigest()
 
 
 def _last_kept(history: list[dict[str, Any]]) -> int:
@@ -72,7 +92,7 @@ def _warn_if_collapsed(task: Task, out: Tensor) -> None:
             stacklevel=4,
         )
 
-# %% ../../nbs/research/03_train.ipynb #c5
+# %% ../../nbs/research/03_train.ipynb #c6
 class _Fit:
     "The state of one call of `fit`."
 
@@ -106,25 +126,14 @@ class _Fit:
         x, _, times, sessions = (values.numpy() for values in self.valid)
         return run_network(network, self.config, x, times, sessions)
 
-    def learn(
-        self,
-        pool: Examples,
-        rng: np.random.Generator,
-        number: int,
-        rounds: int,
-        batch_ticks: int,
-        rate: float,
-        bar: Any,
-    ) -> float:
-        "Train on one pool, and return the mean loss."
-        crops = crop_rows(len(pool.x), self.crop, batch_ticks, rng)
-        pool, total = (
-            Examples(*(values.to(self.device) for values in pool)),
-            torch.zeros((), device=self.device),
-        )
+    def learn(self, pool: Examples, number: int, plan: _Plan, bar: Any) -> float:
+        "Train on the pool of one round, and return the mean loss."
+        rng, total = np.random.default_rng([plan.seed, number]), torch.zeros((), device=self.device)
+        crops = crop_rows(len(pool.x), self.crop, plan.batch_ticks, rng)
+        pool = Examples(*(values.to(self.device) for values in pool))
         for step, batch in enumerate(batches(pool, crops, self.task.features, self.config.dropout, rng)):
-            done = (number + step / len(crops)) / rounds
-            total += self.trainer.step(batch, rate * _rate_share(self.trainer.steps, done))
+            done = (number + step / len(crops)) / plan.rounds
+            total += self.trainer.step(batch, plan.learning_rate * _rate_share(self.trainer.steps, done))
             bar.update(done - bar.n)
         return self.trainer.total(total) / len(crops)
 
@@ -154,7 +163,7 @@ class _Fit:
         network.head.out_features, network.linear.weight = len(deep), linear.contiguous()
         return network
 
-# %% ../../nbs/research/03_train.ipynb #c6
+# %% ../../nbs/research/03_train.ipynb #c8
 @contextmanager
 def _usual_torch() -> Iterator[None]:
     "Gradients and float32, whatever the caller has set."
@@ -167,6 +176,36 @@ def _usual_torch() -> Iterator[None]:
         torch.set_default_dtype(dtype)
 
 
+def _progress_bar(progress: bool | None) -> Any:
+    if progress is None:
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        progress = hasattr(shell, "kernel") or sys.stderr.isatty()
+    shape = "fit {percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}{postfix}"
+    return tqdm(total=1.0, bar_format=shape, disable=not progress or process_rank()[0] > 0)
+
+
+def _machinery(device: torch.device, config: ModelConfig) -> dict[str, Any]:
+    backend = last_backend()
+    if config.mixer == "linoss":  # nothing attended, and the scan takes the engine wherever that can run
+        backend = device.type if backends().get(device.type, {}).get("available") else "torch"
+    return {
+        "backend": backend,
+        "isa": backends()["cpu"]["isa"] if backend == "cpu" else None,
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "precision": "bf16" if device.type == "cuda" else "fp32",
+        "processes": process_rank()[1],
+    }
+
+
+def _training(history: list[dict[str, Any]]) -> dict[str, Any]:
+    best, curve = history[_last_kept(history)], ("epoch", "train_loss", "valid_loss")
+    return {
+        "best_epoch": best["epoch"],
+        "blend": best["blend"],
+        "history": [{name: entry[name] for name in curve} for entry in history],
+    }
+
+# %% ../../nbs/research/03_train.ipynb #c10
 @_usual_torch()
 def fit(
     train: pd.DataFrame | TickFolder,  # a handle from `open_ticks` is read a pool at a time
@@ -185,88 +224,47 @@ def fit(
     progress: bool | None = None,  # by default, a bar is shown in a terminal or a notebook
 ) -> Forecaster:
     "Train a model to forecast the change of the mid at each horizon."
-    horizons, labels, config = (
-        check_horizons(horizons),
-        check_kind(labels),
-        ModelConfig() if config is None else config,
-    )
-    seed, batch_ticks = check_count(seed, "seed", 0, 2**63 - 1), check_count(batch_ticks, "batch_ticks")
-    if not isinstance(config, ModelConfig):
+    horizons, labels = check_horizons(horizons), check_kind(labels)
+    if not isinstance(config := ModelConfig() if config is None else config, ModelConfig):
         raise TypeError(f"config must be a ModelConfig, not {type(config).__name__}")
-    if not (isinstance(learning_rate, int | float) and 0 < learning_rate < math.inf):
-        raise ValueError(f"learning_rate must be a positive number; got {learning_rate!r}")
+    if not isinstance(checkpoint, str | os.PathLike | None):
+        raise TypeError(f"checkpoint must be the path of a file, not {type(checkpoint).__name__}")
     pools, valid_pools = Pools(train, "train"), Pools(valid, "valid", _VALID_ROWS)
-    if epochs is None:
-        epochs = min(max(round(_TICKS_TO_SEE / pools.rows), 1), _MOST_EPOCHS)
-    rounds, device = check_count(epochs, "epochs") * pools.count, join_processes(device)
+    plan, device = _plan(pools, epochs, seed, batch_ticks, learning_rate), join_processes(device)
+    warn_of_overlap(3, train=pools.ticks, valid=valid_pools.ticks)
 
-    task, pool = _first_pool(pools, horizons, labels, features)
-    state = _Fit(task, config, pool, task.examples(valid_pools.pool()), seed, device)
-    run = _fingerprint(
-        (task, config, pools.rows, rounds, seed, batch_ticks, learning_rate), pool, state.valid
-    )
-    history = state.trainer.resume(checkpoint, run) if checkpoint else []
+    tables = pools.pool(), valid_pools.pool()
+    task = fit_task(tables[0], horizons, labels, features)
+    settings = {"horizons": horizons, "labels": labels, "ticks": pools.rows, **plan._asdict()}
+    run = name_run(config, settings, task.features.columns, tables) if checkpoint else ""
+    pool, held_out = map(task.examples, tables)
+    del tables
+    state = _Fit(task, config, pool, held_out, plan.seed, device)
+    history = resume_checkpoint(state.trainer, checkpoint, run) if checkpoint else []
+    patience = max(plan.rounds // 3, 4)
     with _progress_bar(progress) as bar:
-        while len(history) < rounds and len(history) - _last_kept(history) <= max(rounds // 3, 4):
-            number = len(history)
+        while (number := len(history)) < plan.rounds and number - _last_kept(history) <= patience:
             if pools.count > 1:
                 del pool  # so that two are never in memory
-                pool = task.examples(pools.pool(number % pools.count, (seed, number // pools.count)))
-            loss = state.learn(
-                pool, np.random.default_rng([seed, number]), number, rounds, batch_ticks, learning_rate, bar
-            )
-            history.append(state.score(loss, (number + 1) / pools.count, history))
-            if history[-1]["kept"]:
+                pool = task.examples(pools.pool(number % pools.count, (plan.seed, number // pools.count)))
+            entry = state.score(state.learn(pool, number, plan, bar), (number + 1) / pools.count, history)
+            history.append(entry)
+            if entry["kept"]:
                 state.trainer.keep()
             if checkpoint:
-                state.trainer.save(checkpoint, run, history)
-            bar.set_postfix_str(
-                f"epoch {history[-1]['epoch']:.3g}, validation loss {history[-1]['valid_loss']:.4f}"
-            )
+                save_checkpoint(state.trainer, checkpoint, run, history)
+            bar.set_postfix_str(f"epoch {entry['epoch']:.3g}, validation loss {entry['valid_loss']:.4f}")
         bar.update(1 - bar.n)
 
-    best = history[_last_kept(history)]
-    network = state.blended(best["blend"])
-    _warn_if_collapsed(task, state.outputs(network))
     training = {
         "ticks": pools.rows,
         "simulated": is_simulated(train),
-        "seed": seed,
-        "best_epoch": best["epoch"],
-        "blend": best["blend"],
-        "history": [
-            {name: entry[name] for name in ("epoch", "train_loss", "valid_loss")} for entry in history
-        ],
-        **_machinery(device, config),
+        "seed": plan.seed,
+        **_training(history),
     }
+    network = state.blended(training["blend"])
+    _warn_if_collapsed(task, state.outputs(network))
+    training |= _machinery(device, config)
     return Forecaster(
         config, task.features, horizons, labels, task.scales[: len(horizons)], network, training
     )
-
-
-def _first_pool(
-    pools: Pools, horizons: tuple[Horizon, ...], labels: str, own: Sequence[str]
-) -> tuple[Task, Examples]:
-    sample = pools.pool()
-    task = fit_task(sample, horizons, labels, own)
-    return task, task.examples(sample)
-
-
-def _progress_bar(progress: bool | None) -> Any:
-    if progress is None:
-        progress = "ipykernel" in sys.modules or sys.stderr.isatty()
-    shape = "fit {percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}{postfix}"
-    return tqdm(total=1.0, bar_format=shape, disable=not progress or process_rank()[0] > 0)
-
-
-def _machinery(device: torch.device, config: ModelConfig) -> dict[str, Any]:
-    backend = last_backend()
-    if config.mixer == "linoss":  # nothing attended, and the scan takes the engine wherever that can run
-        backend = device.type if backends().get(device.type, {}).get("available") else "torch"
-    return {
-        "backend": backend,
-        "isa": backends()["cpu"]["isa"] if backend == "cpu" else None,
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
-        "precision": "bf16" if device.type == "cuda" else "fp32",
-        "processes": process_rank()[1],
-    }

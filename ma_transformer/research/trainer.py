@@ -9,7 +9,6 @@ __all__ = ['join_processes', 'process_rank', 'agreed', 'Trainer']
 import atexit
 import copy
 import os
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -17,7 +16,6 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ..forecaster import pick_device
-from ..model.bundle import read_tensors, write_tensors
 from ..model.experts import BALANCE_WEIGHT, balancing_losses
 from ..model.network import Network
 from .examples import Examples, Task
@@ -82,7 +80,7 @@ class _Learner(nn.Module):
         loss = task_loss(self.task, asked(self.task, out), y).sum()
         return loss.detach(), loss + whole
 
-
+# %% ../../nbs/research/02_trainer.ipynb #c8
 class Trainer:
     "Trains `network`. `average` is the moving average of its weights, and `best` the one that was kept."
 
@@ -138,34 +136,3 @@ class Trainer:
 
     def keep(self) -> None:
         self.best.load_state_dict(self.average.state_dict())
-
-    def save(self, path: str | os.PathLike[str], run: str, history: list[dict[str, Any]]) -> None:
-        "Write a checkpoint. `run` identifies the data and the settings."
-        tensors = self._modules().state_dict()
-        for number, state in self.optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer.{number}.{name}": value for name, value in state.items()}
-        if self._rank == 0:
-            write_tensors(
-                path, "checkpoint", 1, {"run": run, "steps": self.steps, "history": history}, tensors
-            )
-
-    def resume(self, path: str | os.PathLike[str], run: str) -> list[dict[str, Any]]:
-        "Go on from the checkpoint at `path` if there is one. Returns the history so far."
-        if not agreed(Path(path).exists()):
-            return []
-        description, tensors = read_tensors(path, "checkpoint", 1)
-        if description["run"] != run:
-            raise ValueError(
-                f"{path} is the checkpoint of other ticks or settings; delete it, or name another file"
-            )
-        state: dict[int, dict[str, Tensor]] = {}
-        for key in [key for key in tensors if key.startswith("optimizer.")]:
-            _, number, name = key.split(".")
-            state.setdefault(int(number), {})[name] = tensors.pop(key)
-        self._modules().load_state_dict(tensors)
-        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": state})
-        self.steps = description["steps"]
-        return list(description["history"])
-
-    def _modules(self) -> nn.Module:
-        return nn.ModuleDict({"learner": self.learner, "average": self.average, "best": self.best})

@@ -8,6 +8,7 @@ __all__ = ['MAX_CACHE', 'Stream']
 # %% ../../nbs/stream/00_live.ipynb #c2
 import hashlib
 import json
+import warnings
 from collections.abc import Iterator
 from weakref import WeakValueDictionary
 
@@ -17,12 +18,12 @@ import safetensors
 import safetensors.torch
 from numpy.typing import ArrayLike, NDArray
 
-from ..checks import check_count
-from ..data.features import read_columns
+from ..data.features import Features, read_columns
 from ..data.folder import TickFolder, in_tables
-from ..data.schema import session_starts, time_ns
+from ..data.schema import BOOK_FIELDS, check_count, session_starts, time_ns
 from ..engine import ma_core
 from ..model.bundle import Bundle, describe
+from ..model.inference import NO_SIZES, lacks_sizes
 from ..model.quantize import int4_settings
 
 # %% ../../nbs/stream/00_live.ipynb #c4
@@ -49,16 +50,44 @@ MAX_CACHE = 2**20
 _TABLE = 2**15  # ticks between chances to interrupt a replay
 
 
+def _replayed(
+    engine: ma_core._Stream,
+    features: Features,
+    ticks: pd.DataFrame | TickFolder,
+    resume: bool,
+    timed: bool = False,
+) -> Iterator[tuple[pd.DataFrame, NDArray[np.int64]]]:
+    session = None
+    for table in in_tables(ticks, _TABLE):
+        if lacks_sizes(features, table):
+            warnings.warn(NO_SIZES, stacklevel=2)
+        starts, values = session_starts(table), read_columns(table, engine.columns()).T
+        starts[0] = not resume if session is None else table["session"].iloc[0] != session
+        session = table["session"].iloc[-1]
+        forecast, took = engine.replay(time_ns(table), starts, values, timed)
+        yield pd.DataFrame(forecast, table.index, engine.outputs()), took
+
+
+def _judged_sizes(values: ArrayLike) -> bool:
+    "Warn if a tick that the engine took has prices and no sizes. False if a side is empty: ask again."
+    bid, ask, bid_size, ask_size = np.asarray(values, np.float64)[: len(BOOK_FIELDS)]
+    if np.isnan(bid + ask):
+        return False
+    if not (bid_size > 0 or ask_size > 0):
+        warnings.warn(NO_SIZES, stacklevel=3)
+    return True
+
+# %% ../../nbs/stream/00_live.ipynb #c7
 class Stream:
     "One symbol's ticks through a model, one at a time. `model.stream()` makes one. It is for one thread."
 
     def __init__(self, model: Bundle, *, weights: str = "float32", max_cache: int = MAX_CACHE) -> None:
         if weights not in ("float32", "float16"):
-            raise ValueError(f'weights must be "float32" or "float16"; got {weights!r}')
-        self._model, self._labels, self._weights = _packed(model, weights == "float16"), model.labels, weights
-        if int4_settings(model.network):
-            self._weights = "INT4"
+            raise ValueError(f"weights must be 'float32' or 'float16'; got {weights!r}")
+        self._model, self._features = _packed(model, weights == "float16"), model.features
+        self._labels, self._weights = model.labels, "INT4" if int4_settings(model.network) else weights
         self._engine = ma_core._Stream(self._model, check_count(max_cache, "max_cache", 1, 2**24))
+        self._check_sizes = model.features.sizes
 
     @property
     def columns(self) -> list[str]:
@@ -87,10 +116,11 @@ class Stream:
 
     def push(self, time_ns: int, values: ArrayLike) -> NDArray[np.float64]:
         """The forecast after one more tick, whose `values` are in the order of `columns`.
-
-        A bad tick, or one that overflows the cache, raises ValueError and leaves the stream as it was.
-        """
-        return self._engine.push(time_ns, values)
+        A bad tick, or one that overflows the cache, raises ValueError and leaves the stream as it was."""
+        forecast = self._engine.push(time_ns, values)
+        if self._check_sizes:
+            self._check_sizes = not _judged_sizes(values)
+        return forecast
 
     def prepare(self) -> None:
         "Optional work between ticks: find the next one's keys, and read them and the weights into the cache."
@@ -99,20 +129,20 @@ class Stream:
     def reset(self) -> None:
         "Start a new session."
         self._engine.reset()
+        self._check_sizes = self._features.sizes
 
     def replay(self, ticks: pd.DataFrame | TickFolder, *, resume: bool = False) -> pd.DataFrame:
         """Push every row, and give what `model.predict(ticks)` gives. Other threads run meanwhile.
-
         Each session starts afresh; with `resume`, the first carries on from the ticks that came before.
-        The stream is left after the last row, or, if the cache overflows, after the last that fitted.
-        """
-        forecast = pd.concat([part for part, _ in self._replayed(ticks, resume, timed=False)])
+        The stream is left after the last row, or, if the cache overflows, after the last that fitted."""
+        forecast = pd.concat(part for part, _ in _replayed(self._engine, self._features, ticks, resume))
         forecast.attrs = {"labels": self._labels}
         return forecast
 
     def latencies(self, ticks: pd.DataFrame | TickFolder) -> NDArray[np.float64]:
         "Replay the ticks, and give the microseconds that each push took inside the engine."
-        return np.concatenate([took for _, took in self._replayed(ticks, False, timed=True)]) / 1e3
+        parts = _replayed(self._engine, self._features, ticks, resume=False, timed=True)
+        return np.concatenate([took for _, took in parts]) / 1e3
 
     def snapshot(self) -> bytes:
         "The whole state. A stream of the same model that restores it carries on exactly."
@@ -125,18 +155,5 @@ class Stream:
         self._engine.restore(bytes(state))
 
     def __repr__(self) -> str:
-        weights = f"{self._model.weight_bytes() / 1e3:,.0f} kB of {self._weights} weights"
-        return (
-            f"<Stream of {', '.join(self.outputs)} on {self._model.isa()}: {weights}, {self.ticks:,} ticks>"
-        )
-
-    def _replayed(
-        self, ticks: pd.DataFrame | TickFolder, resume: bool, timed: bool
-    ) -> Iterator[tuple[pd.DataFrame, NDArray[np.int64]]]:
-        session = None
-        for table in in_tables(ticks, _TABLE):
-            starts, values = session_starts(table), read_columns(table, self.columns).T
-            starts[0] = not resume if session is None else table["session"].iloc[0] != session
-            session = table["session"].iloc[-1]
-            forecast, took = self._engine.replay(time_ns(table), starts, values, timed)
-            yield pd.DataFrame(forecast, table.index, self.outputs), took
+        about = f"{self._model.weight_bytes() / 1e3:,.0f} kB of {self._weights} weights, {self.ticks:,} ticks"
+        return f"<Stream of {', '.join(self.outputs)} on {self._model.isa()}: {about}>"

@@ -33,7 +33,7 @@ def test_a_loaded_model_forecasts_the_same(settings, path):
 def test_a_file_of_version_1_forecasts_what_it_did_when_it_was_written():
     ticks = pd.read_parquet(HERE / "version_1.parquet")
     model = mt.load(STORED)
-    expected = ticks[model.columns]
+    expected = ticks[model.outputs]
     np.testing.assert_allclose(model.predict(ticks), expected, atol=1e-4 * expected.std().min())
 
 

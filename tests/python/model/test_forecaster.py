@@ -8,6 +8,7 @@ from markets import ic, other_future, scaled, small_model, without_side
 
 import ma_transformer as mt
 from ma_transformer import forecaster
+from ma_transformer.model import inference
 
 TICKS = mt.simulate_ticks(6000, seed=1)
 CONFIGS = {
@@ -32,7 +33,7 @@ def test_later_ticks_leave_earlier_forecasts_bit_equal(config, row):
 def test_small_pieces_give_the_forecast_of_one_pass(config, monkeypatch):
     model, ticks = small_model(**config), mt.simulate_ticks(3000, seed=2, sessions=2)
     whole = model.predict(ticks)
-    monkeypatch.setattr(forecaster, "_PIECE", 64)
+    monkeypatch.setattr(inference, "_PIECE", 64)
     monkeypatch.setattr(forecaster, "_TABLE", 500)
     np.testing.assert_allclose(model.predict(ticks), whole, atol=1e-4 * whole.std().min())
 
@@ -79,9 +80,9 @@ def test_forecasts_written_to_a_file_are_those_returned(tmp_path):
     model.predict(TICKS, out=tmp_path / "forecast.parquet")
     model.predict(TICKS, out=text)
     stored = pd.read_parquet(tmp_path / "forecast.parquet")
-    assert stored["time"].equals(TICKS["time"]) and stored[model.columns].equals(model.predict(TICKS))
+    assert stored["time"].equals(TICKS["time"]) and stored[model.outputs].equals(model.predict(TICKS))
     np.testing.assert_allclose(
-        pd.read_csv(io.StringIO(text.getvalue()))[model.columns], stored[model.columns]
+        pd.read_csv(io.StringIO(text.getvalue()))[model.outputs], stored[model.outputs]
     )
 
 

@@ -11,6 +11,7 @@ from markets import random_model, small_model
 
 import ma_transformer as mt
 from ma_transformer.data.features import Featurizer
+from ma_transformer.model.inference import predict_tables
 
 each_mixer = pytest.mark.parametrize("mixer", ["linoss", "hybrid"])
 TICKS = mt.simulate_ticks(9500, seed=5, sessions=2)
@@ -40,12 +41,12 @@ def test_pieces_and_tables_equal_one_pass_over_each_session(mixer):
         whole.append(
             model.network(torch.from_numpy(x)[None])[0].detach().numpy() * model.scales * unit[:, None]
         )
-    expected = pd.DataFrame(np.concatenate(whole), TICKS.index, model.columns)
+    expected = pd.DataFrame(np.concatenate(whole), TICKS.index, model.outputs)
     join = int((TICKS["session"] == TICKS["session"].iloc[0]).sum())
     cuts = [0, 1, 4200, join, join + 30, len(TICKS)]
     tables = (TICKS[start:end] for start, end in itertools.pairwise(cuts))
     assert gap(model.predict(TICKS), expected) < 1e-4
-    assert gap(pd.concat(part for _, part in model.predict_tables(tables)), expected) < 1e-4
+    assert gap(pd.concat(part for _, part in predict_tables(model, tables)), expected) < 1e-4
 
 
 @each_mixer

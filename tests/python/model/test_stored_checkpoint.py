@@ -4,9 +4,12 @@ from pathlib import Path
 
 import safetensors.torch
 import torch
+from markets import TINY, book
 
 import ma_transformer as mt
+from ma_transformer.model.bundle import read_tensors
 from ma_transformer.model.network import Network
+from ma_transformer.research.checkpoints import resume_checkpoint, save_checkpoint
 from ma_transformer.research.examples import fit_task
 from ma_transformer.research.trainer import Trainer
 
@@ -21,9 +24,16 @@ def new_trainer():
 
 def test_every_tensor_of_version_1_reaches_the_trainer(tmp_path):
     trainer = new_trainer()
-    history = trainer.resume(STORED, "stored")
+    history = resume_checkpoint(trainer, STORED, "stored")
     assert trainer.steps == 3 and history == [{"epoch": 1}]
-    trainer.save(tmp_path / "again", "stored", history)
+    save_checkpoint(trainer, tmp_path / "again", "stored", history)
     again, stored = (safetensors.torch.load_file(path) for path in (tmp_path / "again", STORED))
     assert any(name.startswith("optimizer.") for name in stored)
     torch.testing.assert_close(again, stored, rtol=0, atol=0)
+
+
+def test_a_run_keeps_its_name(tmp_path):
+    "If this changes, `fit` refuses every checkpoint that an earlier release wrote."
+    ticks = book([100 + n * n % 7 for n in range(600)], spread=1)
+    mt.fit(ticks[:500], ticks[500:], 5, config=mt.ModelConfig(**TINY), epochs=1, checkpoint=tmp_path / "c")
+    assert read_tensors(tmp_path / "c", "checkpoint", 1)[0]["run"].startswith("5407583160f8176e")

@@ -113,7 +113,7 @@ def test_an_own_column_is_learnt():
 
 def test_horizons_in_time_and_empty_sides():
     model = quick_fit(without_side(mt.simulate_ticks(12_000), slice(500, 600)), ("500ms", 10))
-    assert model.columns == ["h500ms", "h10"] and (ic(model, mt.simulate_ticks(5000, seed=1)) > 0.1).all()
+    assert model.outputs == ["h500ms", "h10"] and (ic(model, mt.simulate_ticks(5000, seed=1)) > 0.1).all()
 
 
 def test_classes_of_5_90_and_5_show_the_majority_and_report_the_collapse():

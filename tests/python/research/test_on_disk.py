@@ -42,7 +42,7 @@ def test_fit_and_predict(handle, reads, tmp_path):
     model, forecast = quick_fit(handle), quick_fit(TICKS).predict(TICKS)
     model.predict(handle, out=tmp_path / "forecast.parquet")
     assert model.predict(handle).equals(forecast) and model.training["simulated"]
-    assert pd.read_parquet(tmp_path / "forecast.parquet")[model.columns].equals(forecast)
+    assert pd.read_parquet(tmp_path / "forecast.parquet")[model.outputs].equals(forecast)
     assert max(reads) <= 4096
 
 

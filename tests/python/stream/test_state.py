@@ -1,5 +1,6 @@
 "Bad ticks, full caches, snapshots and threads."
 
+import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from markets import START, book, random_model, random_walk
+from markets import START, book, random_model, random_walk, without_side
 
 import ma_transformer as mt
 from ma_transformer.data.schema import time_ns
@@ -208,7 +209,30 @@ def test_replay_lets_other_threads_run_but_not_use_its_stream():
 
 def test_a_snapshot_of_version_1_carries_on_as_batch_forecast_when_it_was_written():
     model, ticks = mt.load(f"{STORED}.safetensors"), pd.read_parquet(f"{STORED}.parquet")
-    stream, expected = model.stream(), ticks[model.columns]
+    stream, expected = model.stream(), ticks[model.outputs]
     stream.restore((HERE / "version_1.snapshot").read_bytes())
     found = stream.replay(ticks[80:], resume=True)
     np.testing.assert_allclose(found, expected[80:], rtol=0, atol=1e-4 * expected.std().min())
+
+
+@pytest.mark.parametrize("size", [0.0, np.nan])
+def test_a_feed_without_sizes_draws_one_warning_a_session(size):
+    ticks = without_side(mt.simulate_ticks(50, sessions=1), [0])
+    bare, stream = (
+        ticks.assign(**dict.fromkeys(ticks.filter(like="_sz_"), size)),
+        random_model(ticks).stream(),
+    )
+
+    def warnings_from(table):
+        stream.reset()
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            for time, row in zip(table["time"], table[stream.columns].to_numpy(float), strict=True):
+                stream.push(time.value, row)
+        return [(warning.filename, "these ticks have none" in str(warning.message)) for warning in caught]
+
+    assert warnings_from(ticks) == warnings_from(bare[:1]) == []
+    assert warnings_from(bare) == [(__file__, True)]
+    with pytest.warns(UserWarning, match="these ticks have none"):
+        stream.replay(bare)
+    with warnings.catch_warnings(action="error"):
+        random_model(bare).stream().replay(bare)
