@@ -58,10 +58,12 @@ example: $(VENV)/.build-tools ## build the C++ stream and its example, and repla
 lab: dev ## open the notebooks in JupyterLab
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) nbs/index.ipynb
 
-docs: export ## render the notebooks to _docs/index.html
+docs: export ## render the notebooks to _docs/index.html, and check the pages
 	rm -rf _proc
+	$(BIN)/python scripts/docs_sidebar.py
 	@PYTHONPATH="$(CURDIR)/scripts" scripts/with-tool quarto $(BIN)/nbdev_docs
-	@echo "The site is in _docs/index.html"
+	$(BIN)/python scripts/docs_check.py
+	@echo "The site is in _docs/index.html. Its search needs a server: python3 -m http.server -b localhost -d _docs"
 
 figures: export ## draw the benchmarks page again from benchmarks/*.jsonl
 	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --ExecutePreprocessor.record_timing=False nbs/02_benchmarks.ipynb

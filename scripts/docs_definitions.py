@@ -1,0 +1,40 @@
+"A definition as the docs site shows it: its signature as written, comments included, and its docstring."
+
+import ast
+from collections.abc import Container
+from textwrap import dedent
+
+Definition = ast.FunctionDef | ast.ClassDef
+
+
+def public(body: list[ast.stmt]) -> list[Definition]:
+    "The definitions without an underscore. Of an overloaded function, the last."
+    return list(
+        {node.name: node for node in body if isinstance(node, Definition) and node.name[0] != "_"}.values()
+    )
+
+
+def _head(node: Definition, lines: list[str]) -> list[str]:
+    "The lines from `def` or `class` to the body, with the comments that describe the parameters."
+    first = node.body[0]
+    end = min(part.lineno for part in [first, *getattr(first, "decorator_list", [])])
+    return lines[node.lineno - 1 : max(end - 1, node.lineno)]
+
+
+def _signature(node: Definition, lines: list[str]) -> str:
+    shown = _head(node, lines)
+    for member in node.body if isinstance(node, ast.ClassDef) else []:
+        if isinstance(member, ast.FunctionDef) and member.name == "__init__":
+            shown += _head(member, lines)
+        elif isinstance(member, ast.AnnAssign) and not ast.unparse(member.target).startswith("_"):
+            shown += lines[member.lineno - 1 : member.end_lineno]
+    marks = [f"@{ast.unparse(mark)}" for mark in node.decorator_list]
+    return "\n".join([*marks, dedent("\n".join(shown)).rstrip()])
+
+
+def entry(node: Definition, lines: list[str], bare: Container[str] = ()) -> str:
+    "Markdown for a definition and its members: those with a docstring, and those named in `bare`."
+    text = f"```python\n{_signature(node, lines)}\n```\n\n{ast.get_docstring(node) or ''}\n\n"
+    members = public(node.body) if isinstance(node, ast.ClassDef) else []
+    text += "".join(entry(each, lines) for each in members if ast.get_docstring(each) or each.name in bare)
+    return f"::: {{.definition}}\n{text}:::\n\n"

@@ -1,0 +1,80 @@
+"The scripts behind `make docs`, on small made-up sites."
+
+import importlib
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("bs4")
+pytest.importorskip("yaml")
+ROOT = Path(__file__).resolve().parents[3]
+
+
+@pytest.fixture
+def script(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    return importlib.import_module
+
+
+def problems(script, folder, body="", readme="", indexed=("a.html", "b.html")):
+    site = folder / "_docs"
+    site.mkdir()
+    (site / "a.html").write_text(f"<main>{body}</main>")
+    (site / "b.html").write_text('<main><h2 id="here">Here</h2></main>')
+    (site / "search.json").write_text(json.dumps([{"href": name} for name in indexed]))
+    (folder / "README.md").write_text(readme)
+    return list(script("docs_check").problems(site, folder / "README.md"))
+
+
+def test_a_sound_site_passes(script, tmp_path):
+    body = '<a href="b.html#here">b</a> <a href="https://example.org/x">out</a>'
+    body += "<code>#| gpu</code> <pre>a **b</pre>"
+    assert problems(script, tmp_path, body, "[b](nbs/b.ipynb#here)") == []
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ({"body": '<a href="c.html">c</a>'}, "c.html does not exist"),
+        ({"body": '<a href="../README.md">out of the site</a>'}, "does not exist"),
+        ({"body": '<a href="b.html#there">b</a>'}, "no anchor"),
+        ({"body": '<img src="plot.png">'}, "plot.png does not exist"),
+        ({"body": "<pre>#| export\nx = 1</pre>"}, "raw directive"),
+        ({"body": "<p>::: {.definition}</p>"}, "raw markup"),
+        ({"body": '<div class="cell-output"><pre>' + "1\n" * 46 + "</pre></div>"}, "wall of output"),
+        (
+            {"body": '<div class="cell-output"><table>' + "<tr></tr>" * 46 + "</table></div>"},
+            "wall of output",
+        ),
+        ({"body": '<div class="cell-output cell-output-stderr"><pre>oh</pre></div>'}, "stored warning"),
+        ({"body": '<div class="cell-output"><pre>&lt;Figure size 1x1&gt;</pre></div>'}, "picture"),
+        ({"readme": "[c](nbs/c.ipynb)"}, "README.md: nbs/c.ipynb does not exist"),
+        ({"readme": "[b](nbs/b.ipynb#there)"}, "no anchor"),
+        ({"indexed": ["a.html"]}, "b.html: not in the search index"),
+    ],
+)
+def test_each_fault_is_found(script, tmp_path, fault, message):
+    (found,) = problems(script, tmp_path, **fault)
+    assert message in found
+
+
+def test_an_exact_name_wins_over_a_glob(script, tmp_path):
+    for name in "abc":
+        (tmp_path / f"{name}.ipynb").touch()
+    pages = script("docs_sidebar").pages
+    assert pages(tmp_path, ["*", ("Last", ["a"])]) == {"*": ["b.ipynb", "c.ipynb"], "a": ["a.ipynb"]}
+    with pytest.raises(
+        ValueError, match=r"c\.ipynb has no place in the sidebar; no notebook is left for 'd'"
+    ):
+        pages(tmp_path, ["a", "b", "d"])
+
+
+@pytest.mark.parametrize(
+    "name", ["ma_transformer", *(f"ma_transformer.{x}" for x in ("data", "blocks", "research"))]
+)
+def test_the_reference_has_every_public_name(script, name):
+    assert f"<!-- reference: {name} -->" in (ROOT / "nbs" / "04_reference.ipynb").read_text()
+    headings = re.findall(r"^### `(\w+)`", script("docs_reference").reference(name), re.MULTILINE)
+    assert sorted(headings) == sorted(importlib.import_module(name).__all__)
