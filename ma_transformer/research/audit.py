@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.schema import check_count, check_ticks, time_ns, utc_times
+from ..checks import check_count
+from ..data.schema import check_ticks, time_ns, utc_times
 from ..forecaster import Forecaster
 from .examples import check_seed
 

@@ -21,9 +21,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..attn.dispatch import backends, last_backend
+from ..checks import check_count
 from ..data.folder import TickFolder
 from ..data.labels import Horizon, check_horizons, check_kind
-from ..data.schema import check_count, is_simulated
+from ..data.schema import is_simulated
 from ..forecaster import Forecaster
 from ..model.config import ModelConfig
 from ..model.inference import run_network

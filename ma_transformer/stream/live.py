@@ -18,9 +18,10 @@ import safetensors
 import safetensors.torch
 from numpy.typing import ArrayLike, NDArray
 
+from ..checks import check_count
 from ..data.features import Features, read_columns
 from ..data.folder import TickFolder, in_tables
-from ..data.schema import BOOK_FIELDS, check_count, session_starts, time_ns
+from ..data.schema import BOOK_FIELDS, session_starts, time_ns
 from ..engine import ma_core
 from ..model.bundle import Bundle, describe
 from ..model.inference import NO_SIZES, lacks_sizes
