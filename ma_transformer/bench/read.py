@@ -22,8 +22,8 @@ from pyarrow import csv
 from .harness import Case, Settings, Work, choose, read_sweeps
 from .timing import Step
 from ..data.read import read_ticks
-from ..data.readers.base import Reading
 from ..data.readers.columnar import FrameTable
+from ..data.readers.reading import Reading
 from ..data.readers.rebuild import Action, Books
 from ..data.schema import book_columns, book_levels, time_ns
 from ..data.simulate import simulate_ticks

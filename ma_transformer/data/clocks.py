@@ -15,10 +15,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..checks import check_count, duration_ns
-from .readers.base import Options
 from .readers.chunks import fold
-from .readers.times import DAY
+from .readers.reading import Options
 from ma_transformer.data.schema import (
+    DAY,
     TRADE_COLUMNS,
     check_ticks,
     empty_value,
@@ -29,7 +29,7 @@ from ma_transformer.data.schema import (
 )
 
 # %% ../../nbs/data/14_clocks.ipynb #c4
-_MOST_CELLS = 1 << 29  # 4 GiB
+_MAX_CELLS = 1 << 29  # 4 GiB
 
 
 def _noted(ticks: pd.DataFrame, note: str, count: int) -> dict[Any, Any]:
@@ -55,7 +55,7 @@ def _volume_intervals(ticks: pd.DataFrame, volume: Any) -> NDArray[np.float64]:
 def _fill_silences(rows: pd.DataFrame, steps: NDArray[Any], step: int) -> pd.DataFrame:
     "Repeat each row's book, without its trades, until the next row of its session."
     repeats = np.where(np.roll(session_starts(rows), -1), 1, np.roll(steps, -1) - steps)
-    if (total := repeats.sum(dtype=float)) * rows.shape[1] > max(_MOST_CELLS, rows.size):
+    if (total := repeats.sum(dtype=float)) * rows.shape[1] > max(_MAX_CELLS, rows.size):
         raise ValueError(f"time: so short a step would make {total:,.0f} rows; use a longer one, or events=")
     filled = rows.take(np.repeat(np.arange(len(rows)), repeats))
     later = np.arange(len(filled)) - np.repeat(repeats.cumsum() - repeats, repeats)

@@ -23,13 +23,12 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from .folder import MANIFEST, VERSION, TickFolder, open_ticks, part_path, read_manifest
-from .readers.base import Options, Reading
-from .readers.chunks import Assembler
 from .readers.feeds import Ticks, find_feeds, is_paths, note_overlaps, nothing_read
+from .readers.reading import Options, Reading
 from .readers.runs import Runs
+from .readers.sessions import Assembler
 from .readers.sources import find_sources
-from .readers.times import DAY
-from .schema import run_starts, time_ns
+from .schema import DAY, run_starts, time_ns
 from ..files import atomic_write
 
 # %% ../../nbs/data/12_convert.ipynb #c4

@@ -18,8 +18,8 @@ from numpy.typing import NDArray
 from torch.utils.data import Dataset
 
 from ..checks import check_count
+from .readers.encoding import line_blocks
 from .readers.sources import Paths, Source, find_sources
-from .readers.text import line_blocks
 
 # %% ../../nbs/data/15_fi2010.ipynb #c4
 HORIZONS = (10, 20, 30, 50, 100)

@@ -20,17 +20,17 @@ from numpy.typing import NDArray
 
 from ..checks import duration_ns
 from .folder import TickFolder, converted_folder, open_ticks
-from .readers.base import HALTED, PLACES_KEPT, Options, Reading
-from .readers.chunks import Assembler
 from .readers.feeds import OUT_OF_ORDER, Ticks, find_feeds, note_overlaps, nothing_read
+from .readers.reading import HALTED, PLACES_KEPT, Options, Reading
 from .readers.runs import Runs
+from .readers.sessions import Assembler
 from .schema import book_columns, book_levels, run_starts, time_ns, utc_times
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 # %% ../../nbs/data/13_quality.ipynb #c4
-_POINTS, _MOST_PRICES = 1000, 100_000
+_POINTS, _MAX_PRICES = 1000, 100_000
 
 
 def _rounded(values: NDArray[Any], digits: int) -> NDArray[np.float64]:
@@ -68,7 +68,7 @@ class _Symbol:
         self._add_moves(time[both], session[both], quote[both, :2].mean(1))
         self._add_points(ticks)
         self.spreads = _tally(self.spreads, _rounded(spread[both], 5))
-        if len(self.prices) < _MOST_PRICES:
+        if len(self.prices) < _MAX_PRICES:
             self.prices = np.union1d(self.prices, quote[:, :2][~np.isnan(quote[:, :2])])
         self.elapsed += int(np.diff(time, prepend=self.last)[~starts].sum())
         self.trades += int((ticks["trade_sz"] > 0).sum()) if "trade_sz" in ticks else 0

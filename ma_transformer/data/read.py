@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .readers.base import Options, Reading
-from .readers.chunks import Assembler, Growing, in_order
+from .readers.chunks import Growing, in_order
 from .readers.feeds import Ticks, find_feeds, note_overlaps, nothing_read
-from .readers.plain import ahead
+from .readers.reading import Options, Reading
+from .readers.sessions import Assembler
+from .readers.threads import ahead
 from .schema import run_starts
 
 # %% ../../nbs/data/10_read.ipynb #c4

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from ..checks import check_count
 from ma_transformer.data.schema import (
+    DAY,
     SIMULATED,
     book_columns,
     check_ticks,
@@ -28,7 +29,7 @@ _SWEEP, _JOIN, _ODD_LOT = 0.05, 0.5, 0.1  # the last two are chances among ticks
 _PRIOR = 0.5
 _LOT, _CENTS = 100, 100
 _EPISODES_PER_CHUNK = 4096
-_MEAN_GAP, _HOUR, _DAY = 10**8, 3600 * 10**9, 86400 * 10**9
+_MEAN_GAP, _HOUR = 10**8, DAY // 24
 _OPEN = 1704205800 * 10**9  # 2024-01-02 14:30 UTC
 
 
@@ -120,13 +121,13 @@ def simulate_chunks(
         raise ValueError(f"signal must be between 0 (none) and 1; got {signal!r}")
     names = pd.Index([f"{SIMULATED}-{number}" for number in range(symbols)])
     share, spare = divmod(n, sessions * symbols)
-    days_each = (share * _MEAN_GAP * 5 // 4 + 2 * _HOUR) // _DAY + 1
+    days_each = (share * _MEAN_GAP * 5 // 4 + 2 * _HOUR) // DAY + 1
 
     def chunks() -> Iterator[pd.DataFrame]:
         done = end = 0
         for session in range(sessions * symbols):
             symbol, day = divmod(session, sessions)
-            start = max(_OPEN + day * days_each * _DAY, end + 2 * _HOUR if day else 0)
+            start = max(_OPEN + day * days_each * DAY, end + 2 * _HOUR if day else 0)
             rng, cents = np.random.default_rng([seed, symbol, day]), 100 * _CENTS * (symbol + 1)
             for columns in _session(rng, share + (session < spare), start, cents, levels, signal, lag):
                 time = columns.pop("time")

@@ -9,14 +9,13 @@ __all__ = ['BINANCE', 'read_binance']
 import re
 from collections.abc import Iterator
 
-from .base import NUMBER, Chunk, Format, Table, looks_like
+from .base import Chunk, Format, Table, looks_like
+from .cells import NUMBER
 from .mapped import read_mapped
 
 # %% ../../../nbs/data/readers/14_binance.ipynb #c4
-_STAMP, _FLAGS = (
-    r"(\d{13}|\d{16}|1([,. \xa0]\d{3}){4,5}|1[.,]\d+e\+1[25])(\.0)?",
-    r"(true|false)(\|(true|false))?",
-)
+_STAMP = r"(\d{13}|\d{16}|1([,. \xa0]\d{3}){4,5}|1[.,]\d+e\+1[25])(\.0)?"
+_FLAGS = r"(true|false)(\|(true|false))?"
 _QUOTES = {
     "sequence": "update_id",
     "bid_px_00": "best_bid_price",

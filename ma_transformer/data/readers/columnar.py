@@ -8,21 +8,19 @@ __all__ = ['BATCH_CELLS', 'batch_rows', 'ArrowTable', 'FrameTable']
 # %% ../../../nbs/data/readers/03_columnar.ipynb #c2
 import io
 import re
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
-from .base import Reading, Table
+from .base import Rows, Table
+from .reading import Reading
 from .sources import Source, blame
 
 # %% ../../../nbs/data/readers/03_columnar.ipynb #c3
 BATCH_CELLS = 1 << 20
-_Rows = Iterator[tuple[dict[int, Any], NDArray[np.int64]]]
 
 
 def batch_rows(columns: int) -> int:
@@ -78,7 +76,7 @@ class ArrowTable(Table):
         batches = (stored.get_batch(number) for number in range(stored.num_record_batches))
         return (batch.slice(start, rows) for batch in batches for start in range(0, len(batch), rows))
 
-    def _read(self, is_number: dict[int, bool]) -> _Rows:
+    def _read(self, is_number: dict[int, bool]) -> Rows:
         done, names = 0, {position: self.names[position] for position in is_number}
         with blame(self.source), self._open() as file:
             for batch in self._batches(file, list(names.values())):
@@ -114,7 +112,7 @@ class FrameTable(Table):
             column = pa.array(values.astype(str), mask=values.isna().to_numpy())
         return _plain(column, self.label, self.names[position])
 
-    def _read(self, is_number: dict[int, bool]) -> _Rows:
+    def _read(self, is_number: dict[int, bool]) -> Rows:
         total, step = len(self.values[0]), batch_rows(len(is_number))
         for start in range(0, total, step):
             rows = slice(start, min(start + step, total))

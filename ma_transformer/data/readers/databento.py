@@ -13,10 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .base import MAX_LEVELS, Batch, Chunk, Format, Table
+from .base import Batch, Chunk, Format, Table
+from .cells import SIDES
 from .chunks import fold, join, sort_by, take
-from .plain import ahead
+from .reading import MAX_BOOK_LEVELS
 from .rebuild import Action, Books
+from .symbols import qualify, read_symbols
+from .threads import ahead
 from .times import Clock
 from ..schema import book_columns, run_starts
 
@@ -60,7 +63,7 @@ class _Records:
             yield batch, chunk
 
     def _symbols(self, batch: Batch, named: str | None) -> NDArray[np.int32]:
-        symbols = batch.symbols(named)
+        symbols = read_symbols(batch, named)
         if not self.by_venue:
             return symbols
         venues = batch.integers("publisher_id")
@@ -70,7 +73,7 @@ class _Records:
             return symbols
         batch.note("records of one of several venues, named symbol@publisher_id", venues != self.venue)
         plain = str(self.venue)
-        return batch.qualified(symbols, "publisher_id", lambda name, n: name if n == plain else f"{name}@{n}")
+        return qualify(batch, symbols, "publisher_id", lambda name, n: name if n == plain else f"{name}@{n}")
 
     def prices(self, batch: Batch, names: Sequence[str]) -> list[NDArray[np.float64]]:
         columns = [batch.numbers(name) for name in names]
@@ -88,12 +91,12 @@ def _trades(batch: Batch, price: NDArray[np.float64], traded: Any) -> Chunk:
     return {
         "trade_px": np.where(traded, price, np.nan),
         "trade_sz": np.where(traded, batch.sizes("size", required=True), 0),
-        "trade_side": batch.sides("side") * traded,
+        "trade_side": batch.choice("side", SIDES) * traded,
     }
 
 # %% ../../../nbs/data/readers/12_databento.ipynb #c6
 def _read_levels(table: Table) -> Iterator[Chunk]:
-    depth = next(level for level in range(MAX_LEVELS + 1) if not table.has(f"bid_px_{level:02}"))
+    depth = next(level for level in range(MAX_BOOK_LEVELS + 1) if not table.has(f"bid_px_{level:02}"))
     names = book_columns(min(depth, table.reading.options.levels or depth))
     prices, sizes = ([name for name in names if field in name] for field in ("_px", "_sz"))
     has_trades = table.has("action") or not depth
@@ -109,7 +112,11 @@ def _read_levels(table: Table) -> Iterator[Chunk]:
 
 # %% ../../../nbs/data/readers/12_databento.ipynb #c8
 def _changes(batch: Batch, action: NDArray[np.int8], price: NDArray[np.float64]) -> Chunk:
-    flags, side, size = batch.integers("flags"), batch.sides("side"), batch.sizes("size", required=True)
+    flags, side, size = (
+        batch.integers("flags"),
+        batch.choice("side", SIDES),
+        batch.sizes("size", required=True),
+    )
     on_order = (action >= Action.ADD) & (action <= Action.MODIFY)
     top, level = (on_order & (flags & flag > 0) for flag in (_TOP_OF_BOOK, _BY_LEVEL))
     batch.refuse(on_order & (side == 0), "side", "but an order is a bid (B) or an ask (A)")

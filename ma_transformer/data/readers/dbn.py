@@ -14,14 +14,64 @@ import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .base import Reading, Table
+from .base import Rows, Table
+from .reading import Reading
 from .sources import Source
-from .times import DAY
-from ..schema import run_starts
+from ..schema import DAY, run_starts
 
 # %% ../../../nbs/data/readers/11_dbn.ipynb #c4
+_SYMBOL_MAPPING, _SYSTEM = 0x16, 0x17  # kinds of record
+
+
+class _Metadata:
+    "A file's schema, and the days on which each instrument had each symbol."
+
+    def __init__(self, encoded: bytes, label: str):
+        self.encoded, self.label = encoded, label
+        (metadata,) = self._decode()
+        self.schema = str(metadata.schema or "")
+        self.intervals: dict[int, list[tuple[int, int, str]]] = {}
+        epoch = pd.Timestamp(0).toordinal()
+        for asked, spans in metadata.mappings.items():
+            for span in spans:
+                number, symbol = (
+                    (span["symbol"], asked) if span["symbol"].isdecimal() else (asked, span["symbol"])
+                )
+                if number.isdecimal() and symbol:
+                    start, end = (span[name].toordinal() - epoch for name in ("start_date", "end_date"))
+                    self.intervals.setdefault(int(number), []).append((start, end, symbol))
+
+    def _decode(self, record: bytes = b"") -> list[Any]:
+        import databento_dbn
+
+        try:
+            return list(databento_dbn.DBNDecoder().write_and_decode(self.encoded + record))
+        except (databento_dbn.DBNError, ValueError) as error:
+            raise ValueError(f"{self.label} is damaged, or newer than databento-dbn: {error}") from None
+
+    def learn(self, record: bytes) -> bool:
+        "Take in a record if it maps an instrument to a symbol, and say whether it did."
+        if record[1] != _SYMBOL_MAPPING or len(record) < (88 if self.encoded[3] == 1 else 176):
+            return False
+        mapping = self._decode(record)[-1]
+        self.intervals[mapping.instrument_id] = [(0, 1 << 30, mapping.stype_out_symbol)]
+        return True
+
+    def _symbol(self, instrument: int, day: int) -> str:
+        spans = self.intervals.get(instrument, [])
+        fallback = spans[0][2] if spans else str(instrument)
+        return next((symbol for start, end, symbol in spans if start <= day < end), fallback)
+
+    def symbols(self, records: NDArray[Any]) -> Any:
+        "The symbol of each record, as an Arrow column."
+        pairs = (records["instrument_id"].astype(np.uint64) << np.uint64(20)) | (records["ts_recv"] // DAY)
+        starts = run_starts(pairs)
+        codes, distinct = pd.factorize(pairs[starts])
+        symbols = [self._symbol(pair >> 20, pair % (1 << 20)) for pair in distinct.tolist()]
+        return pa.DictionaryArray.from_arrays(codes[np.cumsum(starts) - 1], pa.array(symbols))
+
+# %% ../../../nbs/data/readers/11_dbn.ipynb #c6
 _MAX_METADATA = 1 << 28
-_SYMBOL_MAPPING, _SYSTEM = 0x16, 0x17
 _LAYOUTS = {
     0x00: "TradeMsg",
     0x01: "MBP1Msg",
@@ -34,6 +84,35 @@ _LAYOUTS = {
 _TICK_SCHEMAS = ("mbo", "mbp", "tbbo", "bbo", "trades", "cmbp", "cbbo", "tcbbo")
 
 
+def _walk(block: bytes, label: str) -> Iterator[bytes]:
+    "The whole records at the start of `block`."
+    at = 0
+    while at < len(block) and at + (size := 4 * block[at]) <= len(block):
+        if size < 16:
+            raise ValueError(f"{label} is damaged: a record claims to have {size} bytes")
+        yield block[at : at + size]
+        at += size
+
+
+def _fields(kind: int) -> np.dtype[Any]:
+    import databento_dbn
+
+    fields: np.dtype[Any] = np.dtype(getattr(databento_dbn, _LAYOUTS[kind])._dtypes)
+    return fields.newbyteorder("<")
+
+
+def _column(records: NDArray[Any], name: str) -> Any:
+    values = np.ascontiguousarray(records[name])
+    if name in ("ts_recv", "ts_event"):
+        return pa.array(values.view(np.int64), pa.timestamp("ns", "UTC"), mask=values.view(np.int64) == -1)
+    if values.dtype.kind == "S":
+        codes, letters = pd.factorize(values.view(np.uint8))
+        return pa.DictionaryArray.from_arrays(
+            codes, pa.array([chr(code) if code else "" for code in letters])
+        )
+    return pa.array(values)
+
+# %% ../../../nbs/data/readers/11_dbn.ipynb #c7
 class DbnTable(Table):
     "A DBN file of version 1, 2 or 3."
 
@@ -41,123 +120,63 @@ class DbnTable(Table):
     source: Source
 
     def __init__(self, source: Source, reading: Reading):
-        import databento_dbn
-
-        self.source, self.label = source, str(source)
+        self.source, label = source, str(source)
         self.start = 8 + int.from_bytes(source.head(8)[4:], "little")
         head = source.head(self.start + (1 << 22)) if self.start < _MAX_METADATA else b""
-        self.metadata = head[: self.start]
         if len(head) < self.start:
             raise ValueError(f"{source} is truncated or damaged: its DBN metadata is not whole")
-        schema, self.intervals = self._decode_metadata()
-        if schema and not schema.startswith(_TICK_SCHEMAS):
+        self.metadata = _Metadata(head[: self.start], label)
+        if (schema := self.metadata.schema) and not schema.startswith(_TICK_SCHEMAS):
             raise ValueError(
                 f"{source} has Databento's {schema} schema, which does not hold ticks; "
                 "ask for mbo, mbp-10, mbp-1, tbbo, bbo or trades"
             )
-        first = next((record for record in self._walk(head[self.start :]) if record[1] in _LAYOUTS), None)
+        first = next((record for record in _walk(head[self.start :], label) if record[1] in _LAYOUTS), None)
         self.empty = first is None
         if first is None and len(head) > self.start and schema:
             raise ValueError(f"{source} is truncated or damaged: it has no whole record")
         self.rtype = first[1] if first else 0
-        fields = np.dtype(getattr(databento_dbn, _LAYOUTS[self.rtype])._dtypes).newbyteorder("<")
-        self.layout, self.size = (
-            fields,
-            max(len(first or b""), fields.itemsize),
-        )  # a live feed may append a stamp
-        super().__init__(str(source), [*(fields.names or ()), "symbol"], reading)
+        self.fields = _fields(self.rtype)
+        self.size = max(len(first or b""), self.fields.itemsize)  # a live feed may append a stamp
+        super().__init__(label, [*(self.fields.names or ()), "symbol"], reading)
 
-    def _decode(self, record: bytes = b"") -> list[Any]:
-        import databento_dbn
-
-        try:
-            return list(databento_dbn.DBNDecoder().write_and_decode(self.metadata + record))
-        except (databento_dbn.DBNError, ValueError) as error:
-            raise ValueError(f"{self.label} is damaged, or newer than databento-dbn: {error}") from None
-
-    def _decode_metadata(self) -> tuple[str, dict[int, list[tuple[int, int, str]]]]:
-        "The schema, and for each instrument the days on which it had each symbol."
-        intervals: dict[int, list[tuple[int, int, str]]] = {}
-        (metadata,) = self._decode()
-        epoch = pd.Timestamp(0).toordinal()
-        for asked, spans in metadata.mappings.items():
-            for span in spans:
-                number, symbol = (
-                    (span["symbol"], asked) if span["symbol"].isdecimal() else (asked, span["symbol"])
-                )
-                if number.isdecimal() and symbol:
-                    start, end = (span[name].toordinal() - epoch for name in ("start_date", "end_date"))
-                    intervals.setdefault(int(number), []).append((start, end, symbol))
-        return str(metadata.schema or ""), intervals
-
-    def _walk(self, block: bytes) -> Iterator[bytes]:
-        "The whole records at the start of `block`."
-        at = 0
-        while at < len(block) and at + (size := 4 * block[at]) <= len(block):
-            if size < 16:
-                raise ValueError(f"{self.label} is damaged: a record claims to have {size} bytes")
-            yield block[at : at + size]
-            at += size
+    def _skip(self, record: bytes) -> None:
+        if not self.metadata.learn(record):
+            self.reading.note("DBN records of another kind, skipped", warn=record[1] != _SYSTEM)
 
     def _records(self, block: bytes) -> tuple[bytes, int]:
         "The records of this file's kind in `block`, and how many of its bytes were used."
         used = len(block) - len(block) % self.size
-        if (
-            np.ndarray(used // self.size, "<u2", block, strides=self.size)
-            == self.size // 4 + (self.rtype << 8)
-        ).all():
+        headers: NDArray[Any] = np.ndarray(used // self.size, "<u2", block, strides=self.size)
+        if (headers == self.size // 4 + (self.rtype << 8)).all():
             return block[:used], used
         kept, used = [], 0
-        for record in self._walk(block):
+        for record in _walk(block, self.label):
             used += len(record)
             if record[1] == self.rtype and len(record) == self.size:
                 kept.append(record)
-            elif record[1] == _SYMBOL_MAPPING and len(record) >= (88 if self.metadata[3] == 1 else 176):
-                mapping = self._decode(record)[-1]
-                self.intervals[mapping.instrument_id] = [(0, 1 << 30, mapping.stype_out_symbol)]
             else:
-                self.reading.note("DBN records of another kind, skipped", warn=record[1] != _SYSTEM)
+                self._skip(record)
         return b"".join(kept), used
 
-    def _symbol(self, instrument: int, day: int) -> str:
-        spans = self.intervals.get(instrument, [])
-        fallback = spans[0][2] if spans else str(instrument)
-        return next((symbol for start, end, symbol in spans if start <= day < end), fallback)
-
-    def _column(self, records: NDArray[Any], name: str) -> Any:
-        if name == "symbol":
-            pairs = (records["instrument_id"].astype(np.uint64) << np.uint64(20)) | (
-                records["ts_recv"] // DAY
-            )
-            starts = run_starts(pairs)
-            codes, distinct = pd.factorize(pairs[starts])
-            symbols = [self._symbol(pair >> 20, pair % (1 << 20)) for pair in distinct.tolist()]
-            return pa.DictionaryArray.from_arrays(codes[np.cumsum(starts) - 1], pa.array(symbols))
-        values = np.ascontiguousarray(records[name])
-        if name in ("ts_recv", "ts_event"):
-            return pa.array(
-                values.view(np.int64), pa.timestamp("ns", "UTC"), mask=values.view(np.int64) == -1
-            )
-        if values.dtype.kind == "S":
-            codes, letters = pd.factorize(values.view(np.uint8))
-            return pa.DictionaryArray.from_arrays(
-                codes, pa.array([chr(code) if code else "" for code in letters])
-            )
-        return pa.array(values)
-
-    def _read(self, is_number: dict[int, bool]) -> Iterator[tuple[dict[int, Any], NDArray[np.int64]]]:
+    def _read(self, is_number: dict[int, bool]) -> Rows:
         rest, skip, done = b"", self.start, 0
         for block in self.source.blocks():
             block, skip = rest + block[skip:], max(skip - len(block), 0)
             data, used = self._records(block)
             rest, count = block[used:], len(data) // self.size
             if count:
-                records: NDArray[Any] = np.ndarray(count, self.layout, data, strides=self.size)
-                columns = {position: self._column(records, self.names[position]) for position in is_number}
+                records: NDArray[Any] = np.ndarray(count, self.fields, data, strides=self.size)
+                columns = {
+                    n: self.metadata.symbols(records)
+                    if self.names[n] == "symbol"
+                    else _column(records, self.names[n])
+                    for n in is_number
+                }
                 yield columns, np.arange(done + 1, done + count + 1)
                 done += count
-        for record in self._walk(rest):
+        for record in _walk(rest, self.label):
             rest = rest[len(record) :]
-            self.reading.note("DBN records of another kind, skipped", warn=record[1] != _SYSTEM)
+            self._skip(record)
         if rest:
             raise ValueError(f"{self.place(done + 1)}: the file is truncated in the middle of this record")

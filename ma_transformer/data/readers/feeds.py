@@ -19,8 +19,9 @@ import pandas as pd
 import pyarrow as pa
 
 from ..folder import converted_folder, open_ticks
-from .base import PLACES_KEPT, Chunk, Format, Reading, Table
+from .base import Chunk, Format, Table
 from .binance import BINANCE
+from .chunks import Previous
 from .columnar import ArrowTable, FrameTable
 from .databento import DATABENTO
 from .dbn import DbnTable
@@ -28,7 +29,8 @@ from .fx import DUKASCOPY, HISTDATA, METATRADER, TRUEFX
 from .generic import TABLE
 from .lean import LEAN
 from .lobster import LOBSTER
-from .sources import Paths, Source, find_sources
+from .reading import Reading
+from .sources import Paths, Source, find_sources, not_a_source
 from .taq import TAQ
 from .tardis import TARDIS
 from .text import TextTable
@@ -86,21 +88,17 @@ class Feed:
     number: int
 
     def chunks(self) -> Iterator[Chunk]:
-        reading, latest, spans = self.table.reading, dict[int, int](), dict[tuple[int, bool], list[int]]()
+        reading, previous, spans = self.table.reading, Previous(), dict[tuple[int, bool], list[int]]()
         reading.origins[self.number], newest_first = f"{self.table.label}, {self.table.unit}", None
         for chunk in self.format.read(self.table):
             quoted, rows = "bid_px_00" in chunk, len(chunk["time"])
             order = np.argsort(chunk["symbol"], kind="stable") if np.ptp(chunk["symbol"]) else slice(None)
             symbol, time, line = (chunk[name][order] for name in ("symbol", "time", "line"))
-            first, before = np.flatnonzero(run_starts(symbol)), np.roll(time, 1)
-            before[first] = [latest.get(symbol[row], time[row]) for row in first]
-            latest.update(zip(symbol[first].tolist(), time[np.roll(first, -1) - 1].tolist(), strict=True))
+            first, before = np.flatnonzero(run_starts(symbol)), previous(symbol, time)
             back = np.sort(line[time < before])
-            reading.note(
-                OUT_OF_ORDER, len(back), [self.table.place(n) for n in back[:PLACES_KEPT]], warn=True
-            )
+            self.table.note(OUT_OF_ORDER, back, warn=True)
             if newest_first is None:
-                newest_first = len(back) > 1 and not (time > before).any()
+                newest_first = len(back) > 1 and not ((time > before) & (before >= 0)).any()
             if newest_first and "sequence" not in chunk:
                 chunk["sequence"] = -chunk["line"]
             lows, highs = np.minimum.reduceat(time, first).tolist(), np.maximum.reduceat(time, first).tolist()
@@ -149,9 +147,7 @@ def _frames(source: Any) -> Iterator[pd.DataFrame]:
     is_many = isinstance(source, Iterable) and not isinstance(source, pd.DataFrame | dict | bytes)
     for frame in source if is_many and not hasattr(source, "read") else [source]:
         if not isinstance(frame, pd.DataFrame):
-            raise TypeError(
-                f"source must be a path, a list of paths or a DataFrame, not {type(frame).__name__}"
-            )
+            raise not_a_source(frame)
         yield frame
 
 

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .base import NUMBER, Chunk, Format, Table, looks_like
+from .base import Chunk, Format, Table, looks_like
+from .cells import NUMBER
 from .chunks import Carry
 from .mapped import read_mapped
 

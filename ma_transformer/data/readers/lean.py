@@ -11,9 +11,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from .base import NUMBER, Chunk, Format, Table, looks_like
+from .base import Chunk, Format, Table, looks_like
+from .cells import NUMBER
 from .chunks import Carry
-from .times import Clock
+from .local import LocalClock
+from .symbols import read_symbols
 
 # %% ../../../nbs/data/readers/15_lean.ipynb #c4
 _MS, _VENUE = rf"(?!\d{{9}}){NUMBER}", r"[a-z. ]*"
@@ -93,12 +95,12 @@ def read_lean(table: Table) -> Iterator[Chunk]:
     width = max(map(len, table.sample))
     flag = ["suspicious"] * (width > len(columns) + 1 and looks_like(table, r".*\|[01]"))
     table.rename(["time", *columns, *[""] * (width - len(columns) - 2), *flag])
-    clock, carry = Clock(table, "time", tz), Carry()
+    clock, carry = LocalClock(table, "time", tz), Carry()
     for batch in table.batches(["time", *columns, *flag]):
         elapsed = np.rint(batch.numbers("time", required=True).clip(-1, 1e9) * 1e6).astype(np.int64)
         chunk: Chunk = {
             "time": clock.after_midnight(batch, elapsed),
-            "symbol": batch.symbols(None, symbol),
+            "symbol": read_symbols(batch, None, symbol),
             "line": batch.lines,
         }
         for name in columns:

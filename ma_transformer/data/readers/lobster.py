@@ -10,21 +10,17 @@ import re
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ma_transformer.data.readers.base import (
-    HALTED,
-    MAX_LEVELS,
-    NUMBER,
-    Batch,
-    Chunk,
-    Format,
-    Table,
-    looks_like,
-    symbol_in_name,
-)
+from .base import Batch, Chunk, Format, Table, looks_like
+from .cells import NUMBER
+from .chunks import take
+from .local import LocalClock
+from .reading import HALTED, MAX_BOOK_LEVELS
 from .sources import Source
+from .symbols import read_symbols, symbol_in_name
 from .text import TextTable
-from .times import Clock
+from ..schema import Floats, latest
 
 # %% ../../../nbs/data/readers/10_lobster.ipynb #c4
 _MESSAGE = ["time", "type", "order id", "size", "price", "direction"]
@@ -54,6 +50,10 @@ def _is_table(source: Source, like: Table, messages: bool) -> bool:
         return False
 
 
+def _stem(name: str) -> str:
+    return re.sub(r"(\.[a-z]\w*)+$", "", name.lower())
+
+
 def _partner(table: Table) -> Source:
     if not isinstance(table, TextTable):
         raise ValueError(f"{table.label} is not one of LOBSTER's two text files")
@@ -61,10 +61,8 @@ def _partner(table: Table) -> Source:
     own, other = ("message", "orderbook") if is_message else ("orderbook", "message")
     beside, name = table.source.neighbours(), table.source.name.lower()
     if own in name:
-        stem = re.sub(r"(\.[a-z]\w*)+$", "", other.join(name.rsplit(own, 1)))
-        found = [source for source in beside if re.sub(r"(\.[a-z]\w*)+$", "", source.name.lower()) == stem][
-            :1
-        ]
+        stem = _stem(other.join(name.rsplit(own, 1)))
+        found = [source for source in beside if _stem(source.name) == stem][:1]
     else:
         found = [source for source in beside[:20] if _is_table(source, table, not is_message)]
     if len(found) != 1:
@@ -75,6 +73,25 @@ def _partner(table: Table) -> Source:
     return found[0]
 
 # %% ../../../nbs/data/readers/10_lobster.ipynb #c6
+class _Halts:
+    "Numbers the stretches between halts and resumptions, from one batch to the next."
+
+    def __init__(self) -> None:
+        self.halted, self.waiting, self.phase = False, False, 0
+
+    def phases(self, batch: Batch, signal: NDArray[np.bool_], price: Floats) -> NDArray[np.int64]:
+        phases = np.full(len(batch), self.phase)
+        if self.halted or self.waiting or signal.any():
+            halted = np.r_[self.halted, price != 1][latest(signal)]
+            batch.note(HALTED, halted)
+            resumed = np.r_[self.halted, halted[:-1]] & ~halted
+            # In a halt, and past the messages that announce it.
+            waiting = np.r_[self.waiting, halted][latest(~(signal & halted))]
+            phases += np.cumsum(resumed | (waiting & ~np.r_[self.waiting, waiting[:-1]]))
+            self.halted, self.waiting, self.phase = bool(halted[-1]), bool(waiting[-1]), int(phases[-1])
+        return phases
+
+# %% ../../../nbs/data/readers/10_lobster.ipynb #c8
 _SCALE, _NO_PRICE = 10_000, 9_999_999_999
 
 
@@ -82,32 +99,22 @@ def _events(table: Table) -> Iterator[Chunk]:
     if not table.names:
         table.rename(_MESSAGE)
     kind_column = next((name for name in ("event type", "event") if table.has(name)), "type")
-    clock, halted, phase, last = Clock(table, "time", "America/New_York"), False, 0, False
+    clock, halts = LocalClock(table, "time", "America/New_York"), _Halts()
     symbol = re.match(r"([A-Za-z.]+)_\d{4}-", table.source.name) if table.source else None
     for batch in table.batches(["time", kind_column, "size", "price", "direction"]):
         seconds, kind, price, direction = (
             batch.numbers(name, required=True) for name in ("time", kind_column, "price", "direction")
         )
         batch.refuse((kind < 1) | (kind > 7), kind_column, "but LOBSTER's types are 1 to 7")
-        traded, signal = (kind >= 4) & (kind <= 6), kind == 7
+        traded = (kind >= 4) & (kind <= 6)
         crossed = traded & (kind != 6)
         batch.refuse(crossed & (abs(direction) != 1), "direction", "which is not 1 or -1")
-        phases = np.full(len(batch), phase)
-        if halted or last or signal.any():
-            latest = np.maximum.accumulate(np.arange(1, len(batch) + 1) * signal)
-            in_halt = np.r_[halted, price != 1][latest]
-            batch.note(HALTED, in_halt)
-            resumed = np.r_[halted, in_halt[:-1]] & ~in_halt
-            latest = np.maximum.accumulate(np.arange(1, len(batch) + 1) * ~(signal & in_halt))
-            waiting = np.r_[last, in_halt][latest]  # in a halt, and past the messages that announce it
-            phases += np.cumsum(resumed | (waiting & ~np.r_[last, waiting[:-1]]))
-            halted, last, phase = bool(in_halt[-1]), bool(waiting[-1]), int(phases[-1])
         yield {
             # A float holds a day's seconds to 0.02 ns, so rounding gives the nanosecond that was written.
             "time": clock.after_midnight(batch, np.rint(seconds.clip(-1, 1e6) * 1e9).astype(np.int64)),
-            "symbol": batch.symbols(None, symbol[1] if symbol else symbol_in_name(table)),
+            "symbol": read_symbols(batch, None, symbol[1] if symbol else symbol_in_name(table)),
             "line": batch.lines,
-            "phase": phases,
+            "phase": halts.phases(batch, kind == 7, price),
             "trade_px": np.where(traded, price / _SCALE, np.nan),
             "trade_sz": batch.sizes("size", required=True) * traded,
             "trade_side": (-direction * crossed).astype(np.int8),
@@ -116,18 +123,18 @@ def _events(table: Table) -> Iterator[Chunk]:
 
 def _books(table: TextTable) -> Iterator[Chunk]:
     width = len([name for name in table.names if name]) or max(map(len, table.sample))
-    if width % 4 or width > 4 * MAX_LEVELS:
+    if width % 4 or width > 4 * MAX_BOOK_LEVELS:
         raise ValueError(
             f"{table.label} has {width:,} columns, but a LOBSTER orderbook file has four for each of up to "
-            f"{MAX_LEVELS:,} levels"
+            f"{MAX_BOOK_LEVELS:,} levels"
         )
     table.rename([f"{field}_{level:02}" for level in range(width // 4) for field in _LEVEL])
-    names = table.names[: 4 * (table.reading.options.levels or MAX_LEVELS)]
+    names = table.names[: 4 * (table.reading.options.levels or MAX_BOOK_LEVELS)]
     for batch in table.batches(names):
         yield {name: _book_column(batch, name) for name in names}
 
 
-def _book_column(batch: Batch, name: str) -> np.typing.NDArray[np.float64]:
+def _book_column(batch: Batch, name: str) -> NDArray[np.float64]:
     if "_sz" in name:
         return batch.sizes(name, required=True)
     raw = batch.numbers(name, required=True)
@@ -139,7 +146,7 @@ def _book_column(batch: Batch, name: str) -> np.typing.NDArray[np.float64]:
         prices[abs(raw) >= _NO_PRICE] = np.nan
     return prices
 
-
+# %% ../../../nbs/data/readers/10_lobster.ipynb #c10
 def read_lobster(table: Table) -> Iterator[Chunk]:
     "The rows of a message file and its orderbook file, side by side."
     other = TextTable(_partner(table), table.reading)
@@ -155,14 +162,14 @@ def read_lobster(table: Table) -> Iterator[Chunk]:
         rows = min(lengths)
         yield {name: values[:rows] for chunk in pair for name, values in chunk.items()}
         held = [
-            next(stream, None) if length == rows else {name: values[rows:] for name, values in chunk.items()}
+            next(stream, None) if length == rows else take(chunk, slice(rows, None))
             for stream, chunk, length in zip(streams, pair, lengths, strict=True)
         ]
         done += rows
     if held[0] is not None or held[1] is not None:
         short, long = (messages, book) if held[0] is None else (book, messages)
         raise ValueError(
-            f"{short.label} is truncated: it ends at line {short.first_line + done - 1}, "
+            f"{short.label} is truncated: it ends at line {short.layout.first_line + done - 1}, "
             f"but {long.source.name} goes on, and the two must match row for row"
         )
 

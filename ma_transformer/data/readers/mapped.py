@@ -14,7 +14,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from .base import MAX_LEVELS, OWN, Batch, Chunk, Table, key, symbol_in_name
+from .base import OWN, Batch, Chunk, Table, key
+from .cells import FLAGS, SIDES
+from .reading import MAX_BOOK_LEVELS
+from .symbols import read_symbols, symbol_in_name
 from .times import Clock
 from ..schema import book_levels, run_starts
 
@@ -37,10 +40,10 @@ def _side_of_level(batch: Batch, price_name: str, size_name: str | None, best: b
 
 def _aggressor(batch: Batch, name: str) -> NDArray[np.int8]:
     if re.search("buyer.?is.?maker|buyermaker|^ismaker$|^m$", key(name)):
-        return np.where(batch.flags(name), -1, 1).astype(np.int8)
+        return np.where(batch.choice(name, FLAGS), -1, 1).astype(np.int8)
     if re.search("^is(buy|taker)|buyeristaker", key(name)):
-        return np.where(batch.flags(name), 1, -1).astype(np.int8)
-    return batch.sides(name)
+        return np.where(batch.choice(name, FLAGS), 1, -1).astype(np.int8)
+    return batch.choice(name, SIDES)
 
 
 def _trades(batch: Batch, columns: Mapping[str, str]) -> Chunk:
@@ -102,7 +105,7 @@ def read_mapped(
     own: Sequence[str] = (),  # columns of numbers to keep as they are
 ) -> Iterator[tuple[Batch, Chunk]]:
     "The chunks of a table with one row for each event."
-    levels = min(book_levels(columns), table.reading.options.levels or MAX_LEVELS)
+    levels = min(book_levels(columns), table.reading.options.levels or MAX_BOOK_LEVELS)
     columns = {ours: name for ours, name in columns.items() if book_levels([ours]) <= levels}
     numbers = [name for ours, name in columns.items() if "_px" in ours or "_sz" in ours]
     others = [columns["time"], *(name for name in columns.values() if name not in numbers), *also]
@@ -112,7 +115,7 @@ def read_mapped(
     for batch in table.batches([*numbers, *own], others):
         chunk: Chunk = {
             "time": clock(batch),
-            "symbol": batch.symbols(columns.get("symbol"), symbol),
+            "symbol": read_symbols(batch, columns.get("symbol"), symbol),
             "line": batch.lines,
         }
         for name, unit in (("milliseconds", 10**6), ("nanoseconds", 1)):

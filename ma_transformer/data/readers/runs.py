@@ -15,8 +15,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .base import Chunk, Reading
+from .base import Chunk
 from .chunks import in_order, join, table_columns, take
+from .reading import Reading
 
 # %% ../../../nbs/data/readers/30_runs.ipynb #c4
 RUN_CELLS, _BLOCKS_IN_A_RUN = 1 << 22, 128

@@ -11,11 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from .base import Chunk, Format, Table
-from .chunks import sort_by
+from .base import Batch, Chunk, Format, Table
+from .cells import as_words
+from .chunks import Previous, sort_by
 from .mapped import read_mapped
 from .rebuild import Action, Books
-from ..schema import run_starts
+from .symbols import qualify
+from ..schema import DAY
 
 # %% ../../../nbs/data/readers/17_taq.ipynb #c4
 _SPELLINGS = {
@@ -41,48 +43,53 @@ def _share_class(root: str, suffix: str) -> str:
     return f"{root}.{suffix}" if suffix else root
 
 
-def read_taq(table: Table) -> Iterator[Chunk]:
-    "The best quote across exchanges after each row, or the trades."
-    kinds = [kind for kind in (_BEST, _QUOTES, _TRADES) if any(map(table.has, next(iter(kind.values()))))]
-    kind = (kinds or [_TRADES])[0] | (_TRADES if table.has("PRICE", "SIZE") else {})
-    is_quotes, spellings = kind == _QUOTES, _SPELLINGS | kind
-    exchange = "EX" if table.has("EX") else "EXCHANGE"
-    columns = {
-        ours: next(filter(table.has, names), names[0])
-        for ours, names in spellings.items()
-        if ours in ("time", *kind) or any(map(table.has, names))
-    }
-    books, venues, days = Books(table, levels=1), dict[str, int](), dict[int, int]()
-    also = [exchange] * is_quotes + ["SYM_SUFFIX"] * table.has("SYM_SUFFIX")
-    for batch, chunk in read_mapped(table, columns, "America/New_York", also=also):
-        if table.has("SYM_SUFFIX"):
-            chunk["symbol"] = batch.qualified(chunk["symbol"], "SYM_SUFFIX", _share_class)
-        if not is_quotes:
-            yield chunk
-            continue
+def _consolidated(table: Table, rows: Iterator[tuple[Batch, Chunk]], exchange: str) -> Iterator[Chunk]:
+    books, venues, previous = Books(table, levels=1), dict[str, int](), Previous()
+    for batch, chunk in rows:
         table.reading.note("quotes of single exchanges, consolidated into the best across them", len(batch))
-        codes, names = batch.words(exchange)
+        codes, names = as_words(batch[exchange])
         chunk["venue"] = np.array([venues.setdefault(name.upper(), len(venues)) for name in names])[codes]
-        rows = sort_by(chunk, "symbol")
-        symbol, venue, first = rows["symbol"], rows.pop("venue"), run_starts(rows["symbol"])
-        day = (rows["time"] // 10**9 - 6 * 3600) // 86400  # 06:00 UTC is night in New York
-        before = np.roll(day, 1)
-        before[first] = [days.get(code, -1) for code in symbol[first]]
-        days.update(zip(symbol[first].tolist(), day[np.roll(first, -1)].tolist(), strict=True))
+        quotes = sort_by(chunk, "symbol")
+        symbol, venue = quotes["symbol"], quotes.pop("venue")
+        day = (quotes["time"] - DAY // 4) // DAY  # 06:00 UTC is night in New York
+        overnight = np.where(day > previous(symbol, day), Action.CLEAR, Action.NONE)
         steps: dict[str, list[Any]] = {  # three changes for each row
             "symbol": [symbol] * 3,
-            "action": [np.where(day > before, Action.CLEAR, Action.NONE), Action.MODIFY, Action.MODIFY],
+            "action": [overnight, Action.MODIFY, Action.MODIFY],
             "side": [0, 1, -1],
             "order": [0, 2 * venue, 2 * venue + 1],
-            "price": [0, rows.pop("bid_px_00"), rows.pop("ask_px_00")],
-            "size": [0, np.nan_to_num(rows.pop("bid_sz_00")), np.nan_to_num(rows.pop("ask_sz_00"))],
+            "price": [0, quotes.pop("bid_px_00"), quotes.pop("ask_px_00")],
+            "size": [0, np.nan_to_num(quotes.pop("bid_sz_00")), np.nan_to_num(quotes.pop("ask_sz_00"))],
             "last": [False, False, True],
         }
         changes = {
             name: np.stack(np.broadcast_arrays(symbol, *parts)[1:], 1).ravel()
             for name, parts in steps.items()
         }
-        yield from books.apply(changes, rows)
+        yield from books.apply(changes, quotes)
+
+# %% ../../../nbs/data/readers/17_taq.ipynb #c6
+def _rows(table: Table, columns: dict[str, str], also: list[str]) -> Iterator[tuple[Batch, Chunk]]:
+    suffix = ["SYM_SUFFIX"] * table.has("SYM_SUFFIX")
+    for batch, chunk in read_mapped(table, columns, "America/New_York", also=also + suffix):
+        if suffix:
+            chunk["symbol"] = qualify(batch, chunk["symbol"], "SYM_SUFFIX", _share_class)
+        yield batch, chunk
+
+
+def read_taq(table: Table) -> Iterator[Chunk]:
+    "The best quote across exchanges after each row, or the trades."
+    kinds = [kind for kind in (_BEST, _QUOTES, _TRADES) if any(map(table.has, next(iter(kind.values()))))]
+    kind = (kinds or [_TRADES])[0] | (_TRADES if table.has("PRICE", "SIZE") else {})
+    columns = {
+        ours: next(filter(table.has, names), names[0])
+        for ours, names in (_SPELLINGS | kind).items()
+        if ours in ("time", *kind) or any(map(table.has, names))
+    }
+    if kind != _QUOTES:
+        return (chunk for _, chunk in _rows(table, columns, []))
+    exchange = "EX" if table.has("EX") else "EXCHANGE"
+    return _consolidated(table, _rows(table, columns, [exchange]), exchange)
 
 
 _SIGNS = [

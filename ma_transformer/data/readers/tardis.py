@@ -11,10 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from .base import MAX_LEVELS, Batch, Chunk, Format, Table, key
-from .chunks import FOLDED, sort_by, take
+from .base import Batch, Chunk, Format, Table, key
+from .cells import FLAGS, SIDES
+from .chunks import FOLDED, Previous, sort_by, take
 from .mapped import read_mapped
+from .reading import MAX_BOOK_LEVELS
 from .rebuild import Action, Books
+from .symbols import qualify
 from ..schema import run_starts
 
 # %% ../../../nbs/data/readers/13_tardis.ipynb #c4
@@ -25,32 +28,28 @@ def _rows(table: Table, columns: dict[str, str], also: tuple[str, ...] = ()) -> 
 
     header = {"time": "local_timestamp", "exchange_time": "timestamp", "symbol": "symbol"}
     for batch, chunk in read_mapped(table, header | columns, "UTC", also=["exchange", *also]):
-        yield batch, chunk | {"symbol": batch.qualified(chunk["symbol"], "exchange", rename)}
+        yield batch, chunk | {"symbol": qualify(batch, chunk["symbol"], "exchange", rename)}
 
 # %% ../../../nbs/data/readers/13_tardis.ipynb #c6
 def _read_increments(table: Table) -> Iterator[Chunk]:
-    books, snapshots = Books(table), dict[int, int]()  # by symbol: the stamp of its last row, if a snapshot's
+    books, previous = Books(table), Previous()
     for batch, chunk in _rows(table, {}, ("is_snapshot", "side", "price", "amount")):
-        side = batch.sides("side")
+        side = batch.choice("side", SIDES)
         batch.refuse(side == 0, "side", "but a level is a bid or an ask")
-        chunk |= {"side": side, "snapshot": np.where(batch.flags("is_snapshot"), chunk["time"], 0)}
+        chunk |= {"side": side, "snapshot": np.where(batch.choice("is_snapshot", FLAGS), chunk["time"], 0)}
         chunk |= {
             "price": batch.numbers("price", required=True),
             "size": batch.sizes("amount", required=True),
         }
         rows = sort_by(chunk, "symbol")
-        symbol, snapshot, first = rows["symbol"], rows.pop("snapshot"), run_starts(rows["symbol"])
-        before = np.roll(snapshot, 1)
-        before[first] = [snapshots.get(code, -1) for code in symbol[first]]
+        symbol, snapshot = rows["symbol"], rows.pop("snapshot")  # the stamp of a snapshot's row, or else 0
+        before = previous(symbol, snapshot)
         table.reading.note("books that start without a snapshot", ((before < 0) & (snapshot == 0)).sum())
-        snapshots.update(zip(symbol[first].tolist(), snapshot[np.roll(first, -1)].tolist(), strict=True))
 
         last = np.roll(run_starts(symbol, rows["time"]), -1)
         table.reading.note(FOLDED, (~last).sum())
-        changes = {name: rows.pop(name) for name in ("side", "price", "size")} | {
-            "symbol": symbol,
-            "last": last,
-        }
+        changes = {name: rows.pop(name) for name in ("side", "price", "size")}
+        changes |= {"symbol": symbol, "last": last}
         changes |= {"action": np.full(len(last), Action.SET_LEVEL), "order": np.zeros(len(last), np.int64)}
         clears = np.flatnonzero((snapshot > 0) & (snapshot != before))
         clear: dict[str, Any] = {"symbol": symbol[clears], "action": Action.CLEAR}
@@ -66,7 +65,7 @@ def read_tardis(table: Table) -> Iterator[Chunk]:
     for side in ("bid", "ask"):
         if table.has("bid_price") or table.has("ask_price"):
             columns |= {f"{side}_px_00": f"{side}_price", f"{side}_sz_00": f"{side}_amount"}
-        for level in range(MAX_LEVELS):
+        for level in range(MAX_BOOK_LEVELS):
             if not (table.has(f"bids[{level}].price") or table.has(f"asks[{level}].price")):
                 break
             columns[f"{side}_px_{level:02}"] = f"{side}s[{level}].price"

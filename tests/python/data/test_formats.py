@@ -17,8 +17,8 @@ import pytest
 
 import ma_transformer as mt
 from ma_transformer.data.readers import sources
-from ma_transformer.data.readers.base import Reading
 from ma_transformer.data.readers.feeds import FORMATS, find_feeds
+from ma_transformer.data.readers.reading import Reading
 from ma_transformer.data.schema import check_ticks
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -8,7 +8,8 @@ import pytest
 
 import ma_transformer as mt
 from ma_transformer.data.readers import text
-from ma_transformer.data.readers.plain import ahead, parse_plain
+from ma_transformer.data.readers.plain import parse_plain
+from ma_transformer.data.readers.threads import ahead
 
 
 def column(cells, is_number):
