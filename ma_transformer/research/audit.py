@@ -14,10 +14,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..checks import check_count
+from ..checks import check_count, check_seed
 from ..data.schema import check_ticks, time_ns, utc_times
 from ..forecaster import Forecaster
-from .examples import check_seed
 
 # %% ../../nbs/research/14_audit.ipynb #c4
 def _other_future(ticks: pd.DataFrame, later: Any, rng: np.random.Generator) -> pd.DataFrame:

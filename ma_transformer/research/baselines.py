@@ -13,11 +13,12 @@ import pandas as pd
 import torch
 from numpy.typing import NDArray
 
+from ..checks import check_seed
 from ..data.features import Featurizer
 from ..data.folder import TickFolder, in_tables
 from ..data.labels import Horizon, check_horizons
 from .deeplob import fit_deeplob
-from .examples import POOL_ROWS, Examples, Pools, Task, check_seed, fit_task
+from .examples import POOL_ROWS, Examples, Pools, Task, fit_task
 from .overlap import warn_of_overlap
 
 # %% ../../nbs/research/11_baselines.ipynb #c4

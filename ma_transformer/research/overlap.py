@@ -54,7 +54,7 @@ def warn_of_overlap(stacklevel: int, **parts: pd.DataFrame | TickFolder) -> None
         symbol, first, last = found
         if is_simulated(one) and not _share_ticks(one, other, first):
             continue  # every simulated market has the same names and hours, whatever its seed
-        start, end = (pd.Timestamp(time, tz="UTC").floor("s") for time in (first, last))
+        start, end = pd.Timestamp(first, tz="UTC").floor("s"), pd.Timestamp(last, tz="UTC").ceil("s")
         warnings.warn(
             f"{name} and {other_name} overlap: both have {symbol!r} from {start} to {end}, so scores on "
             f"{other_name} will be too good; mt.split cuts ticks in time",

@@ -21,7 +21,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..attn.dispatch import backends, last_backend
-from ..checks import check_count
+from ..checks import check_count, check_seed
 from ..data.folder import TickFolder
 from ..data.labels import Horizon, check_horizons, check_kind
 from ..data.schema import is_simulated
@@ -36,7 +36,6 @@ from ma_transformer.research.examples import (
     Pools,
     Task,
     batches,
-    check_seed,
     crop_length,
     crop_rows,
     fit_task,
