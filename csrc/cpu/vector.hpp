@@ -155,7 +155,7 @@ MA_INLINE void transpose(Vec<T> (&rows)[kLanes<T>]) {
   if constexpr (2 * kStep < kLanes<T>) transpose<T, 2 * kStep>(rows);
 }
 
-// Steep biases give weights so small that they are subnormal, and those are a hundred times slower on x86.
+// Steep biases give weights so small that they are subnormal, and those are far slower on x86.
 class FlushToZero {
 #ifdef __SSE2__
  public:

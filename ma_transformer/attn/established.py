@@ -7,7 +7,6 @@ __all__ = ['MACoreAttentionFunction', 'MACoreAttention', 'create_attention_layer
            'ma_core_to_pytorch']
 
 # %% ../../nbs/attn/10_established.ipynb #c2
-import numbers
 from typing import Any
 
 import torch
@@ -16,14 +15,12 @@ from torch.utils.dlpack import from_dlpack
 
 from .functional import attention
 from .patterns import Causal, Dense, Pattern, Window
+from ..checks import check_count
 from ..engine import borrow, cuda_obstacle, ma_core
 
 # %% ../../nbs/attn/10_established.ipynb #c4
 def _pattern(sparse: bool, window_size: int, use_causal_mask: bool) -> Pattern:
-    if isinstance(window_size, bool) or not isinstance(window_size, numbers.Integral):
-        raise TypeError(f"window_size must be an integer, not {window_size!r}")
-    if window_size <= 0:
-        raise ValueError(f"window_size must be positive, not {window_size}")
+    window_size = check_count(window_size, "window_size")
     if sparse:
         return Window(window_size, 0 if use_causal_mask else window_size)
     return Causal() if use_causal_mask else Dense()

@@ -13,7 +13,7 @@ from torch.compiler import is_compiling
 
 from . import dispatch
 from .arguments import Inputs, check_inputs, checked_scale, working_dtype
-from .autograd import attend_eagerly, attention_op
+from .autograd import attend_eagerly, attention_op, refuse_transforms
 from .patterns import Dense, Pattern
 
 # %% ../../nbs/attn/07_functional.ipynb #c4
@@ -90,4 +90,5 @@ def attention(
             check_inputs(pattern, inputs)
         except (TypeError, ValueError) as cause:
             raise cause from None
+        refuse_transforms()
         raise

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .functional import attention
 from .patterns import Pattern
+from ..checks import check_count
 
 # %% ../../nbs/attn/08_layers.ipynb #c4
 class MultiheadAttention(nn.Module):
@@ -26,12 +27,13 @@ class MultiheadAttention(nn.Module):
         backend: str = "auto",
     ) -> None:
         super().__init__()
-        kv_heads = heads if kv_heads is None else kv_heads
+        width, heads = check_count(width, "width"), check_count(heads, "heads")
+        kv_heads = heads if kv_heads is None else check_count(kv_heads, "kv_heads")
         if not isinstance(pattern, Pattern):
             raise TypeError(f"pattern must be a pattern such as Window(127), not {pattern!r}")
-        if heads < 1 or width < 1 or width % heads:
-            raise ValueError(f"width ({width}) must be a positive multiple of heads ({heads})")
-        if kv_heads < 1 or heads % kv_heads:
+        if width % heads:
+            raise ValueError(f"width ({width}) must be a multiple of heads ({heads})")
+        if heads % kv_heads:
             raise ValueError(f"kv_heads ({kv_heads}) must divide heads ({heads})")
         self.width, self.heads, self.kv_heads, self.dim = width, heads, kv_heads, width // heads
         self.pattern, self.backend = pattern, backend

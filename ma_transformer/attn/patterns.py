@@ -12,129 +12,46 @@ import datetime
 import functools
 import io
 import json
-import operator
-import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import pandas as pd
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
+from .rule import Ints, Ranges, Rule, checked_times, count_pairs, draw
+from ..checks import check_count, duration_ns
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/attn/00_patterns.ipynb #c4
-Ints = NDArray[np.int64]
-Ranges = tuple[Ints, Ints]  # where they begin and end, each [queries, ranges]
 _FAR = 2**40  # longer than any sequence, and safe to add to a position
 
-
-def _integer(name: str, value: Any, least: int = 0, most: int = 2**63 - 1) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    number = operator.index(value)
-    if number < least:
-        raise ValueError(f"{name} must be at least {least}, not {number}")
-    if number > most:
-        raise ValueError(f"{name} must be at most {most}, not {number}")
-    return number
-
-
-def _sorted_times(pattern: "Pattern", seq: int, times: ArrayLike | Tensor | None) -> Ints | None:
-    if times is None:
-        if pattern.needs_times:
-            raise ValueError("a TimeWindow pattern needs times")
-        return None
-    if isinstance(times, pd.Series | pd.Index) and times.dtype.kind == "M":  # a tick table's own column
-        times = pd.DatetimeIndex(times).as_unit("ns").astype("int64")
-    stamps = np.asarray(times.cpu() if isinstance(times, Tensor) else times)
-    if stamps.shape != (seq,) or (seq and stamps.dtype.kind != "i"):
-        raise ValueError(
-            f"times must be {seq} integer nanoseconds, not {stamps.dtype} of shape {stamps.shape}"
-        )
-    if (stamps[1:] < stamps[:-1]).any():
-        raise ValueError("times must be sorted")
-    return stamps.astype(np.int64)
-
-# %% ../../nbs/attn/00_patterns.ipynb #c5
-class Pattern:
+# %% ../../nbs/attn/00_patterns.ipynb #c4
+class Pattern(Rule):
     "An immutable rule for which keys a query sees. `a | b` is the union; `a & Causal()` removes the future."
-
-    key: str  # the JSON of `to_dict`: equal patterns have equal keys
-    _least: ClassVar[dict[str, int]] = {}  # the integer fields, each with its lowest value
-
-    @property
-    def is_causal(self) -> bool:
-        "Whether no query ever sees a later key."
-        return True
-
-    @property
-    def needs_times(self) -> bool:
-        return False
-
-    @property
-    def lookback(self) -> int | None:
-        "The greatest i - j that is visible, or None where no count of ticks bounds it."
-        return None
-
-    def sees(self, i: Tensor, j: Tensor, age: Tensor | None = None) -> Tensor:
-        "The definition, for positions that broadcast against each other. `age` is t_i - t_j."
-        raise NotImplementedError
-
-    def key_ranges(self, queries: Ints, keys: int, times: Ints | None = None) -> Ranges:
-        "Where the keys of each query begin and end, as [queries, ranges]. Ranges may be empty or overlap."
-        begin, end = np.broadcast_arrays(*self._ranges(queries[:, None], keys, times))
-        begin = begin.clip(0, keys)
-        return begin, end.clip(begin, keys)
-
-    def check_length(self, keys: int) -> None:
-        "Raise if the pattern was made for another number of keys."
 
     def mask(self, seq: int, times: ArrayLike | Tensor | None = None) -> Tensor:
         "The boolean [query, key] matrix, for looking at. Attention itself never builds it."
-        self.check_length(_integer("seq", seq))
-        stamps, at = _sorted_times(self, seq, times), torch.arange(seq)
+        stamps, at = checked_times(self, seq, times), torch.arange(seq)
         age = None if stamps is None else torch.from_numpy(stamps[:, None] - stamps)
         return self.sees(at[:, None], at[None, :], age)
 
     def nnz(self, seq: int, times: ArrayLike | Tensor | None = None) -> int:
         "The number of visible pairs, which the work is proportional to."
-        self.check_length(_integer("seq", seq))
-        stamps, total = _sorted_times(self, seq, times), 0
-        step = 2**20 // (1 + self.key_ranges(np.arange(seq)[-1:], seq, stamps)[0].size) + 1
-        for start in range(0, seq, step):
-            begin, end = self.key_ranges(np.arange(start, min(start + step, seq)), seq, stamps)
-            begin, end = np.sort(begin), np.sort(end)  # pairing them anew keeps their union
-            begin[:, 1:] = np.maximum(begin[:, 1:], end[:, :-1])
-            total += int((end - begin).sum())
-        return total
+        return count_pairs(self, seq, checked_times(self, seq, times))
 
     def plot(
         self, seq: int | None = None, times: ArrayLike | Tensor | None = None, ax: "Axes | None" = None
     ) -> "Axes":
         "Draw the mask. A pixel that stands for several keys is dark if any of them is visible."
-        if ax is None:
-            import matplotlib.pyplot as plt
-
-            ax = plt.subplots(figsize=(3, 3), layout="constrained")[1]
         if seq is None:
             seq = self._extent() if times is None else np.shape(times)[0]
-        self.check_length(_integer("seq", seq, least=1))
+        seq = check_count(seq, "seq")
         if times is None and self.needs_times:
             times = self._example_times(seq)
-        pixels = min(seq, 192)
-        begin, end = self.key_ranges(np.arange(pixels) * seq // pixels, seq, _sorted_times(self, seq, times))
-        edges, rows = np.zeros((pixels, pixels + 1)), np.arange(pixels)[:, None]
-        np.add.at(edges, (rows, begin * pixels // seq), end > begin)
-        np.subtract.at(edges, (rows, -(-end * pixels // seq)), end > begin)
-        image = edges.cumsum(axis=1)[:, :-1] > 0
-        ax.imshow(image, cmap="Blues", vmin=0, vmax=1.2, extent=(0, seq, seq, 0))
-        ax.set_title(repr(self), fontsize=8, wrap=True)
-        ax.set(xlabel="key", ylabel="query")
-        return ax
+        return draw(self, seq, checked_times(self, seq, times), ax)
 
     def to_dict(self) -> dict[str, Any]:
         "The pattern as plain JSON values."
@@ -167,26 +84,6 @@ class Pattern:
         kept = self if isinstance(other, Causal) else other
         return kept if isinstance(kept, PastOnly) else PastOnly(kept)
 
-    def __post_init__(self) -> None:
-        for name, least in self._least.items():
-            object.__setattr__(self, name, _integer(name, getattr(self, name), least))
-        # Joined by hand because torch.compile can follow this, and cannot follow json.dumps.
-        fields = "".join([f', "{name}": {text}' for name, text in self._json_fields().items()])
-        object.__setattr__(self, "key", f'{{"kind": "{type(self).__name__}"{fields}}}')
-
-    def _json_fields(self) -> dict[str, str]:
-        return {name: str(getattr(self, name)) for name in self._least}
-
-    def _ranges(self, i: Ints, keys: int, times: Ints | None) -> Ranges:
-        raise NotImplementedError
-
-    def _extent(self) -> int:
-        "A length at which the pattern's shape shows."
-        return min(max(32, 3 * (self.lookback or 0)), 2**20)
-
-    def _example_times(self, seq: int) -> Ints:
-        return np.zeros(seq, np.int64)
-
     def _repr_png_(self) -> bytes:
         from matplotlib.figure import Figure
 
@@ -195,7 +92,7 @@ class Pattern:
         figure.savefig(png, format="png")
         return png.getvalue()
 
-# %% ../../nbs/attn/00_patterns.ipynb #c7
+# %% ../../nbs/attn/00_patterns.ipynb #c6
 @dataclass(frozen=True)
 class Dense(Pattern):
     "Every query sees every key."
@@ -264,7 +161,7 @@ class Dilated(Pattern):
         j = i - np.arange(min(self.before, keys // self.stride) + 1) * self.stride
         return j, j + 1
 
-# %% ../../nbs/attn/00_patterns.ipynb #c11
+# %% ../../nbs/attn/00_patterns.ipynb #c10
 @dataclass(frozen=True, init=False)
 class TimeWindow(Pattern):
     "j ≤ i and t_i - t_j ≤ span: nanoseconds, a Timedelta, or a string such as `'50ms'`."
@@ -274,14 +171,7 @@ class TimeWindow(Pattern):
 
     def __init__(self, span: int | str | datetime.timedelta | np.timedelta64) -> None:
         if isinstance(span, str | datetime.timedelta | np.timedelta64):
-            try:
-                if isinstance(span, str) and span.strip().isdigit():
-                    raise ValueError("it has no unit")
-                if re.search(r"\d[-+, ]+[\d.]|\.\d*\.", str(span)):
-                    raise ValueError("pandas would join its digits, and read 0,5ms as 5 ms")
-                span = int(pd.Timedelta(span) // pd.Timedelta(1, "ns"))
-            except (ValueError, OverflowError) as error:
-                raise ValueError(f"span must be a length of time such as '50ms', not {span!r}") from error
+            span = duration_ns(span, "span", zero=True)
         object.__setattr__(self, "span", span)
         self.__post_init__()
 
@@ -312,7 +202,7 @@ class TimeWindow(Pattern):
         gaps = np.random.default_rng(0).gamma(0.15, 1 / 0.15, seq)
         return np.asarray(gaps.cumsum() * min(max(self.span, 1), _FAR) / 12, dtype=np.int64)
 
-# %% ../../nbs/attn/00_patterns.ipynb #c14
+# %% ../../nbs/attn/00_patterns.ipynb #c13
 @dataclass(frozen=True, init=False)
 class BlockSparse(Pattern):
     "`layout[i // block, j // block]`, a square of ceil(keys / block); by default, blocks at most 1 apart."
@@ -377,7 +267,7 @@ class BlockSparse(Pattern):
     def _extent(self) -> int:
         return len(self.layout) * self.block if self.layout else super()._extent()
 
-# %% ../../nbs/attn/00_patterns.ipynb #c17
+# %% ../../nbs/attn/00_patterns.ipynb #c16
 @dataclass(frozen=True)
 class Global(Pattern):
     "i < count or j < count: the first ticks see everything, and everything sees them."
@@ -399,7 +289,7 @@ class Global(Pattern):
     def _ranges(self, i: Ints, keys: int, times: Ints | None) -> Ranges:
         return np.zeros_like(i), np.where(i.clip(0) < self.count, keys, self.count)
 
-# %% ../../nbs/attn/00_patterns.ipynb #c19
+# %% ../../nbs/attn/00_patterns.ipynb #c18
 class Composite(Pattern):
     "A pattern that is the union of simpler ones."
 
@@ -442,7 +332,7 @@ class Composite(Pattern):
     def _example_times(self, seq: int) -> Ints:
         return max((piece._example_times(seq) for piece in self.pieces), key=lambda times: int(times[-1]))
 
-# %% ../../nbs/attn/00_patterns.ipynb #c22
+# %% ../../nbs/attn/00_patterns.ipynb #c21
 @dataclass(frozen=True)
 class AnyOf(Composite):
     "What `a | b` gives."
@@ -495,7 +385,7 @@ class PastOnly(Composite):
             raise TypeError(f"both sides of & must be patterns, not {self.pattern!r}")
         return {"pattern": self.pattern.key}
 
-# %% ../../nbs/attn/00_patterns.ipynb #c25
+# %% ../../nbs/attn/00_patterns.ipynb #c24
 def _mix(x: int) -> int:
     x = (x + 0x9E3779B97F4A7C15) % 2**64
     x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
@@ -513,7 +403,7 @@ def _drawn_blocks(row: int, count: int, seed: int) -> tuple[int, ...]:
         n += 1
     return tuple(sorted(drawn))
 
-# %% ../../nbs/attn/00_patterns.ipynb #c26
+# %% ../../nbs/attn/00_patterns.ipynb #c25
 @dataclass(frozen=True)
 class RandomBlocks(Pattern):
     "BigBird's random part: `count` of the blocks before i's."
@@ -572,7 +462,7 @@ class Clusters(Pattern):
     def _extent(self) -> int:
         return min(self.lookback * 5 // 4 + 1, 2**20)
 
-# %% ../../nbs/attn/00_patterns.ipynb #c27
+# %% ../../nbs/attn/00_patterns.ipynb #c26
 @dataclass(frozen=True)
 class Longformer(Composite):
     "`Window(window, window) | Global(global_tokens)`."
@@ -618,7 +508,7 @@ class Financial(Composite):
     def pieces(self) -> tuple[Pattern, ...]:
         return Window(self.local - 1), Clusters(self.stride, self.cluster, self.clusters)
 
-# %% ../../nbs/attn/00_patterns.ipynb #c30
+# %% ../../nbs/attn/00_patterns.ipynb #c29
 _KINDS: dict[str, type[Pattern]] = {
     kind.__name__: kind
     for kind in (

@@ -11,6 +11,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ...checks import check_count
+
 # %% ../../../nbs/blocks/int4/00_format.ipynb #c4
 def count_groups(width: int, group_size: int | None) -> int:
     "How many scales a row of that width has."
@@ -18,7 +20,7 @@ def count_groups(width: int, group_size: int | None) -> int:
         raise ValueError(f"the width must be even, as a byte holds two weights, but it is {width}")
     if group_size is None:
         return 1
-    if not isinstance(group_size, int) or group_size not in (32, 64, 128):
+    if check_count(group_size, "group_size") not in (32, 64, 128):
         raise ValueError(f"group_size must be 32, 64, 128 or None, not {group_size!r}")
     if width % group_size:
         raise ValueError(f"group_size {group_size} does not divide the width, {width}")

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from .format import count_groups, quantize_weights, quantize_weights_moe
 from .product import Operands, check_runs, product
+from ...checks import check_count
 
 # %% ../../../nbs/blocks/int4/02_layers.ipynb #c4
 class _FourBits(nn.Module):
@@ -24,10 +25,7 @@ class _FourBits(nn.Module):
 
     def __init__(self, sizes: dict[str, int], bias: bool, group_size: int | None) -> None:
         super().__init__()
-        for name, size in sizes.items():
-            if not isinstance(size, int) or size < 1:
-                raise ValueError(f"{name} must be a positive whole number, not {size!r}")
-        *rows, width = sizes.values()
+        *rows, width = (check_count(size, name) for name, size in sizes.items())
         groups = count_groups(width, group_size)
         shape = rows if group_size is None else [*rows, groups]
         self.group_size = group_size

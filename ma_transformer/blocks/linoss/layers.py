@@ -15,14 +15,9 @@ from torch.nn import functional as F
 
 from .modes import Modes, project, ring_modes, uniform_modes
 from .scan import run_dlinoss
+from ...checks import check_count
 
 # %% ../../../nbs/blocks/linoss/04_layers.ipynb #c4
-def _check_sizes(**sizes: int) -> None:
-    for name, size in sizes.items():
-        if not isinstance(size, int) or size < 1:
-            raise ValueError(f"{name} must be a positive whole number, not {size!r}")
-
-
 def _check_input(x: Tensor, width: int, **per_step: Tensor | None) -> None:
     if x.ndim != 3 or x.shape[2] != width:
         raise ValueError(f"x must have shape [batch, seq, {width}], not {list(x.shape)}")
@@ -55,7 +50,9 @@ class DampedLinOSSLayer(nn.Module):
         backend: str = "auto",
     ) -> None:
         super().__init__()
-        _check_sizes(ssm_size=ssm_size, hidden_dim=hidden_dim)
+        ssm_size, hidden_dim = check_count(ssm_size, "ssm_size"), check_count(hidden_dim, "hidden_dim")
+        if not 0 <= dt_std < math.inf:
+            raise ValueError(f"dt_std must be finite and at least 0; got {dt_std!r}")
         self.ssm_size, self.hidden_dim, self.variant, self.backend = ssm_size, hidden_dim, variant, backend
         self.steps = nn.Parameter(dt_std * torch.randn(ssm_size))
         h = project(variant, *[self.steps.detach()] * 3).h
@@ -113,6 +110,7 @@ class DampedLinOSSBlock(nn.Module):
         if norm not in ("batch", "layer", "rms"):
             raise ValueError(f"norm must be 'batch', 'layer' or 'rms', not {norm!r}")
         self.layer = DampedLinOSSLayer(ssm_size, hidden_dim, **options)
+        hidden_dim = self.layer.hidden_dim
         per_step = nn.LayerNorm if norm == "layer" else nn.RMSNorm
         self.norm = (
             nn.BatchNorm1d(hidden_dim, affine=False) if norm == "batch" else per_step(hidden_dim, 1e-5)
@@ -144,8 +142,8 @@ class DampedLinOSSBackbone(nn.Module):
         self, num_blocks: int, input_dim: int, ssm_size: int, hidden_dim: int, **options: Any
     ) -> None:
         super().__init__()
-        _check_sizes(num_blocks=num_blocks, input_dim=input_dim, hidden_dim=hidden_dim)
-        self.encoder = nn.Linear(input_dim, hidden_dim)
+        num_blocks = check_count(num_blocks, "num_blocks")
+        self.encoder = nn.Linear(check_count(input_dim, "input_dim"), check_count(hidden_dim, "hidden_dim"))
         self.blocks = nn.ModuleList(
             DampedLinOSSBlock(ssm_size, hidden_dim, **options) for _ in range(num_blocks)
         )
@@ -169,9 +167,8 @@ class DampedLinOSSClassifier(nn.Module):
         self, classes: int, num_blocks: int, input_dim: int, ssm_size: int, hidden_dim: int, **options: Any
     ) -> None:
         super().__init__()
-        _check_sizes(classes=classes)
         self.backbone = DampedLinOSSBackbone(num_blocks, input_dim, ssm_size, hidden_dim, **options)
-        self.head = nn.Linear(hidden_dim, classes)
+        self.head = nn.Linear(hidden_dim, check_count(classes, "classes"))
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         logits: Tensor = self.head(self.backbone(x, mask).pooled)

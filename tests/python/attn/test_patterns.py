@@ -142,14 +142,14 @@ def test_spans(span):
         (lambda: mt.Window(-5), ValueError, "before must be at least 0"),
         (lambda: mt.Window(1, -1), ValueError, "after must be at least 0"),
         (lambda: mt.Window(2**63), ValueError, "before must be at most"),
-        (lambda: mt.Window(2.0), TypeError, "before must be an integer"),
-        (lambda: mt.Window(True), TypeError, "before must be an integer"),
+        (lambda: mt.Window(2.0), TypeError, "before must be a whole number"),
+        (lambda: mt.Window(True), TypeError, "before must be a whole number"),
         (lambda: mt.Dilated(3, 0), ValueError, "stride must be at least 1"),
         (lambda: mt.Longformer(-1), ValueError, "window must be"),
         (lambda: mt.BigBird(1, block=0), ValueError, "block must be"),
         (lambda: mt.Financial(local=0), ValueError, "local must be"),
-        (lambda: mt.TimeWindow("-1ms"), ValueError, "span must be at least 0"),
-        (lambda: mt.TimeWindow(0.05), TypeError, "span must be an integer"),
+        (lambda: mt.TimeWindow("-1ms"), ValueError, "span must be a length of time of 0 or more"),
+        (lambda: mt.TimeWindow(0.05), TypeError, "span must be a whole number"),
         *[
             (lambda s=s: mt.TimeWindow(s), ValueError, "span must be")
             for s in ("50", "soon", "", "NaT", "0.05")

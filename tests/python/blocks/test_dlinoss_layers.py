@@ -58,6 +58,7 @@ def test_sixteen_bits_stay_out_of_the_scan():
         (lambda: DampedLinOSSLayer(4, 4, variant="euler"), "unknown variant 'euler'"),
         (lambda: DampedLinOSSLayer(4, 4, initialization="zeros"), "initialization must be"),
         (lambda: DampedLinOSSLayer(0, 4), "ssm_size must be"),
+        (lambda: DampedLinOSSLayer(4, 4, dt_std=float("nan")), "dt_std must be finite"),
         (lambda: DampedLinOSSBlock(4, 4, norm="group"), "norm must be"),
         (lambda: DampedLinOSSBlock(4, 4)(torch.ones(2, 5, 3)), r"x must have shape \[batch, seq, 4\]"),
         (
@@ -69,3 +70,8 @@ def test_sixteen_bits_stay_out_of_the_scan():
 def test_a_bad_argument_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_sizes_may_be_numpy_integers():
+    backbone = DampedLinOSSBackbone(*torch.tensor([1, 3, 4, 6]).numpy(), norm="layer")
+    assert backbone(torch.ones(2, 5, 3)).pooled.shape == (2, 6)

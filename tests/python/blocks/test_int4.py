@@ -128,7 +128,7 @@ def routed(counts, offsets):
     [
         (lambda: quantize_weights(torch.ones(2, 5)), "width must be even.* 5"),
         (lambda: QuantizedLinear(5, 2), "width must be even"),
-        (lambda: QuantizedLinear(4, 0), "out_features must be a positive"),
+        (lambda: QuantizedLinear(4, 0), "out_features must be at least 1"),
         (lambda: quantize_weights(with_a(torch.nan)), "row 2 of the weights holds NaN"),
         (lambda: quantize_weights(with_a(-torch.inf)), "row 2"),
         (lambda: quantize_weights_moe([with_a(1), with_a(torch.nan)]), "expert 1: row 2"),
