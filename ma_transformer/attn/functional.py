@@ -51,6 +51,8 @@ def _attend(pattern: Pattern, inputs: Inputs, scale: float | None, backend: str)
         out: Tensor = attention_op(*inputs, pattern.key, scale, backend)[0]
         return out
     name = dispatch.choose(backend, q)
+    if name == "torch":  # the engine refuses their tensors by itself
+        refuse_transforms()
     wanted = torch.is_grad_enabled() and (
         q.requires_grad
         or k.requires_grad

@@ -87,9 +87,7 @@ class Manners:
 
     def test_vmap_is_refused_by_name(self, backend):
         with pytest.raises(RuntimeError, match="vmap"):
-            torch.vmap(lambda x: backend(x, x, x))(
-                backend.randn(2, 1, 5, 1, 8).requires_grad_(backend.name == "torch")
-            )
+            torch.vmap(lambda x: backend(x, x, x))(backend.randn(2, 1, 5, 1, 8))
 
     def test_only_some_inputs_need_gradients(self, backend):
         arguments = dict(zip("qkv", backend.randn(3, 2, 20, 2, 8), strict=True)) | every_option(backend, 20)
