@@ -124,6 +124,8 @@ def _about(model: Bundle) -> str:
         "hybrid": f"oscillators and {config.pattern}",
     }
     facts = [f"{weights:,} {'INT4 weights' if int4_settings(network) else 'weights'}", mixers[config.mixer]]
+    if config.residual == "mhc":
+        facts.append("hyper-connections")
     if model.training.get("simulated"):
         facts.append("trained on simulated ticks")
     return ", ".join(facts)

@@ -7,6 +7,7 @@ import pandas as pd
 import torch
 
 import ma_transformer as mt
+from ma_transformer.blocks import HyperConnection
 from ma_transformer.data.features import fit_features
 from ma_transformer.data.schema import check_ticks
 from ma_transformer.model.network import Network
@@ -67,6 +68,10 @@ def small_model(labels="change", **config):
     return quick_fit(mt.simulate_ticks(6000), labels=labels, config={"layers": 2} | config)
 
 
+def gap(found, expected):
+    return ((found - expected).abs().max() / expected.std()).max()
+
+
 def ic(model, ticks):
     return mt.evaluate(model.predict(ticks), ticks)["ic"]
 
@@ -79,4 +84,8 @@ def random_model(ticks, *, own=(), seed=0, **config):
         network = Network(config, features, 2).eval()
         network.head.reset_parameters()
         network.linear.weight.normal_(0, 0.03)
+        for layer in network.modules():
+            if isinstance(layer, HyperConnection):
+                layer.alpha.data = torch.tensor([0.7, -0.4, 1.3])
+                layer.bias.data.normal_()
     return mt.Forecaster(config, features, (10, "50ms"), "change", (1.0, 2.0), network)

@@ -143,6 +143,100 @@ void add(const float* x, int width, float* sum) {
   for (int n = 0; n < width; n += kFloats) store(sum + n, load(sum + n) + load(x + n));
 }
 
+// A row or a column of H_res is one short vector on every instruction set.
+using Quad = VectorOf<float, kStreams>::type;
+static_assert(kStreams == 4 && kStreams * kStreams == kPad);
+constexpr int kRounds = 20, kPre = kStreams * kStreams, kPost = kPre + kStreams;
+constexpr float kNormEps = 1e-6f, kPreEps = 1e-6f;  // these three are HyperConnection's defaults
+
+struct Square {
+  Quad rows[kStreams];
+
+  MA_INLINE Square transposed() const {
+    Square out;
+    MA_UNROLL for (int n = 0; n < kStreams; ++n) out.rows[n] =
+        Quad{rows[0][n], rows[1][n], rows[2][n], rows[3][n]};
+    return out;
+  }
+  // The largest of each column moved to 0.
+  MA_INLINE Square lowered() const {
+    const Quad top = max(max(rows[0], rows[1]), max(rows[2], rows[3]));
+    return {{rows[0] - top, rows[1] - top, rows[2] - top, rows[3] - top}};
+  }
+  MA_INLINE Square powers() const {
+    float values[kPad];
+    __builtin_memcpy(values, rows, sizeof values);
+    MA_UNROLL for (int n = 0; n < kPad; n += kFloats) store(values + n, exp2(load(values + n)));
+    Square out;
+    __builtin_memcpy(&out, values, sizeof out);
+    return out;
+  }
+  // What scales each column to a sum of 1, once the rows are scaled by `by`.
+  MA_INLINE Quad balance(Quad by) const {
+    return 1.f / ((rows[0] * by[0] + rows[1] * by[1]) + (rows[2] * by[2] + rows[3] * by[3]));
+  }
+};
+
+// The matrix stays as it is, and only a scale for each row and column is iterated: so half a round is four
+// products and one division. The first round is taken from the logits, which leaves a 1 in every row and
+// column of the matrix. After that no scale moves by more than a factor of 4 a round, and none overflows.
+MA_INLINE void sinkhorn(float* mixes) {
+  Square logits;
+  __builtin_memcpy(&logits, mixes, sizeof logits);
+  logits = logits.lowered();
+  const Square columns = logits.transposed().lowered().powers(), matrix = columns.transposed();
+  Quad of_columns = logits.powers().balance(Quad{1, 1, 1, 1}), of_rows = columns.balance(of_columns);
+  for (int round = 1; round < kRounds; ++round) {
+    of_columns = matrix.balance(of_rows);
+    of_rows = columns.balance(of_columns);
+  }
+  MA_UNROLL for (int n = 0; n < kStreams; ++n) {
+    const Quad row = matrix.rows[n] * of_columns * of_rows[n];
+    __builtin_memcpy(mixes + n * kStreams, &row, sizeof row);
+  }
+}
+
+void read_streams(const Streams& streams, const float* gains, const float* offsets, float* input) {
+  [[maybe_unused]] const FlushToZero flush;
+  const auto [values, width, stride, mixes] = streams;
+  Floats squares[kStreams] = {};
+  for (int d = 0; d < stride; d += kFloats) {
+    MA_UNROLL for (int n = 0; n < kStreams; ++n) squares[n] +=
+        load(values + n * stride + d) * load(values + n * stride + d);
+  }
+  const float sum = total((squares[0] + squares[1]) + (squares[2] + squares[3]));
+  const float inv_rms = 1 / __builtin_sqrtf(sum / (kStreams * width) + kNormEps);
+  MA_UNROLL for (int n = 0; n < kMixes; n += kFloats) {
+    const Floats logits = load(gains + n) * load(mixes + n) * inv_rms + load(offsets + n);
+    if (n < kPre) {
+      store(mixes + n, logits);
+      continue;
+    }
+    const Floats gates = 1.f / (1.f + exp2(-max(splat(-100.f), logits)));
+    store(mixes + n, iota<float>() < float(kPost - n) ? gates + kPreEps : 2.f * gates);
+  }
+  for (int d = 0; d < stride; d += kFloats) {
+    Floats gathered{};
+    MA_UNROLL for (int n = 0; n < kStreams; ++n) gathered += mixes[kPre + n] * load(values + n * stride + d);
+    store(input + d, gathered);
+  }
+  sinkhorn(mixes);  // last, since the branch need not wait for it
+}
+
+void write_streams(const Streams& streams, const float* change) {
+  [[maybe_unused]] const FlushToZero flush;
+  const auto [values, width, stride, mixes] = streams;
+  for (int d = 0; d < stride; d += kFloats) {
+    Floats before[kStreams];
+    MA_UNROLL for (int n = 0; n < kStreams; ++n) before[n] = load(values + n * stride + d);
+    MA_UNROLL for (int row = 0; row < kStreams; ++row) {
+      Floats after = mixes[kPost + row] * load(change + d);
+      MA_UNROLL for (int n = 0; n < kStreams; ++n) after += mixes[row * kStreams + n] * before[n];
+      store(values + row * stride + d, after);
+    }
+  }
+}
+
 // Partial sums of the query's products with kKeys keys; with kFloats keys, lane n is the product with key n.
 template <int kKeys>
 MA_INLINE Floats products(const float* query, const float* keys, const int32_t* slots, int dim) {
@@ -238,7 +332,7 @@ bool narrow(const float* from, size_t count, uint16_t* to) {
 
 }  // namespace
 
-const StreamKernels kStream{multiply, multiply_rectified, normalize, add, attend,
+const StreamKernels kStream{multiply, multiply_rectified, normalize, add, read_streams, write_streams, attend,
                             squash,   scale_inputs,       narrow};
 
 }  // namespace ma_core::cpu::MA_ISA

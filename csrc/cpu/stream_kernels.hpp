@@ -42,6 +42,14 @@ struct InputScalers {
   double clip;
 };
 
+// The residual streams of mHC, and the coefficients that mix them: H_res row by row, then h_pre, then h_post.
+constexpr int kStreams = 4, kMixes = kStreams * (kStreams + 2);
+struct Streams {
+  float* values;  // [stream, stride], with zeros as padding
+  int width, stride;
+  float* mixes;
+};
+
 struct StreamKernels {
   void (*multiply)(const PackedMatrix&, const float* x, float* y);
   // The same for max(x, 0). `active` is room for an index of each input.
@@ -49,6 +57,11 @@ struct StreamKernels {
   // LayerNorm without gain or bias. The padding of x must be zero, and that of y becomes so.
   void (*normalize)(const float* x, int width, float* y);
   void (*add)(const float* x, int width, float* sum);
+  // Turns the mixes from phi · values into the coefficients, and gathers a branch's input. Their logits are
+  // gain · mix / rms + offset, in units of log 2.
+  void (*read_streams)(const Streams&, const float* gains, const float* offsets, float* input);
+  // values = H_res values + h_post ⊗ change
+  void (*write_streams)(const Streams&, const float* change);
   // `scores` is room for a float for each key.
   void (*attend)(const HeadQuery&, const VisibleKeys&, float* scores, float* out);
   // x = sign(x) log(1 + |x|)

@@ -7,8 +7,6 @@
 namespace ma_core::stream {
 namespace {
 
-constexpr float kLog2e = 1.4426950408889634f;
-
 class Attention final : public Branch {
  public:
   Attention(Builder& builder, const std::string& block) : width_(builder.width) {

@@ -13,6 +13,8 @@
 
 namespace ma_core::stream {
 
+constexpr float kLog2e = 1.4426950408889634f;  // the kernels take powers of 2
+
 // Places in a stream's memory, aligned and padded for the kernels.
 struct Scratch {
   size_t start;  // lasts for one tick
@@ -71,11 +73,29 @@ class Branch {
   virtual void apply(const Step& step, const float* x, float* y) const = 0;
 };
 
+// What lies between the branches: it gives each its input, and takes in its output. All vectors have the
+// model's width, and zeros as padding.
+class Residual {
+ public:
+  virtual ~Residual() = default;
+  // Called once for each branch, in order, while the network is built.
+  virtual void connect(Builder& builder, const std::string& name) = 0;
+  virtual void start(const Step& step, const Linear& embed, const float* x) const = 0;
+  virtual const float* read(const Step& step, size_t branch) const = 0;
+  virtual void write(const Step& step, const float* change) const = 0;  // for the branch last read
+  virtual const float* finish(const Step& step) const = 0;
+};
+
+std::unique_ptr<Residual> make_residual(Builder& builder);
+
 // Each takes the name of its module in the PyTorch network, such as "blocks.0.attention.qkv".
 std::unique_ptr<Linear> make_linear(Builder& builder, const std::string& name, int inputs, int outputs);
 // Always stored as float32, for the small layers that the forecast comes straight out of.
 std::unique_ptr<Linear> make_exact_linear(Builder& builder, const std::string& name, int inputs, int outputs,
                                           bool bias);
+// For weights, [output, input], that the caller has rearranged. It has no bias.
+std::unique_ptr<Linear> pack_linear(Builder& builder, const std::string& name,
+                                    const std::vector<float>& weights, int inputs, int outputs);
 bool is_int4(const Builder& builder, const std::string& name);
 // One layer for each of `experts`, whose tensors are stacked; with 0, the one layer of tensors that are not.
 std::vector<std::unique_ptr<Linear>> make_int4_linears(Builder& builder, const std::string& name, int inputs,

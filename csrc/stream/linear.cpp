@@ -20,10 +20,10 @@ std::vector<float> in_panels(const std::vector<float>& weights, size_t inputs, s
 
 class PackedLinear final : public Linear {
  public:
-  PackedLinear(Builder& builder, const std::string& name, int inputs, int outputs, bool has_bias, bool half)
+  PackedLinear(Builder& builder, const std::string& name, const std::vector<float>& matrix, int inputs,
+               int outputs, bool has_bias, bool half)
       : active_(builder.scratch(inputs)) {
-    const auto packed =
-        in_panels(builder.bundle.take_floats(name + ".weight", {outputs, inputs}), inputs, outputs);
+    const auto packed = in_panels(matrix, inputs, outputs);
     float* bias = builder.weights.allocate<float>(outputs);
     if (has_bias) std::copy_n(builder.bundle.take_floats(name + ".bias", {outputs}).data(), outputs, bias);
     matrix_ = {nullptr, bias, inputs, padded(outputs), half};
@@ -52,17 +52,28 @@ class PackedLinear final : public Linear {
   Scratch active_;
 };
 
+std::unique_ptr<Linear> take_linear(Builder& builder, const std::string& name, int inputs, int outputs,
+                                    bool bias, bool half) {
+  const std::vector<float> weights = builder.bundle.take_floats(name + ".weight", {outputs, inputs});
+  return std::make_unique<PackedLinear>(builder, name, weights, inputs, outputs, bias, half);
+}
+
 }  // namespace
 
 std::unique_ptr<Linear> make_linear(Builder& builder, const std::string& name, int inputs, int outputs) {
   if (is_int4(builder, name)) return std::move(make_int4_linears(builder, name, inputs, outputs, 0)[0]);
+  return take_linear(builder, name, inputs, outputs, true, builder.precision == Precision::Float16);
+}
+
+std::unique_ptr<Linear> pack_linear(Builder& builder, const std::string& name,
+                                    const std::vector<float>& weights, int inputs, int outputs) {
   const bool half = builder.precision == Precision::Float16;
-  return std::make_unique<PackedLinear>(builder, name, inputs, outputs, true, half);
+  return std::make_unique<PackedLinear>(builder, name, weights, inputs, outputs, false, half);
 }
 
 std::unique_ptr<Linear> make_exact_linear(Builder& builder, const std::string& name, int inputs, int outputs,
                                           bool bias) {
-  return std::make_unique<PackedLinear>(builder, name, inputs, outputs, bias, false);
+  return take_linear(builder, name, inputs, outputs, bias, false);
 }
 
 }  // namespace ma_core::stream

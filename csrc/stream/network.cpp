@@ -22,9 +22,12 @@ Network::Network(Builder& builder, int inputs, int outputs)
       layers_(static_cast<int>(builder.config["layers"].integer(1, 128))),
       recurrent_layers_(recurrent_layers(builder.config, layers_)) {
   embed_ = make_linear(builder, "embed", inputs, width_);
+  residual_ = make_residual(builder);
   for (int layer = 0; layer < layers_; ++layer) {
     const std::string block = join("blocks.", layer);
+    residual_->connect(builder, block + ".connections.0");
     branches_.push_back((layer < recurrent_layers_ ? make_oscillators : make_attention)(builder, block));
+    residual_->connect(builder, block + ".connections.1");
     branches_.push_back(make_feed_forward(builder, block));
   }
   head_ = make_exact_linear(builder, "head", width_, outputs, true);
@@ -42,7 +45,7 @@ Network::Network(Builder& builder, int inputs, int outputs)
   linear_path_ = make_exact_linear(builder, "linear", regressors, outputs, false);
 
   regressors_ = builder.scratch(regressors);
-  for (Scratch* place : {&residual_, &normalized_, &change_}) *place = builder.scratch(width_);
+  for (Scratch* place : {&normalized_, &change_}) *place = builder.scratch(width_);
   for (Scratch* place : {&from_head_, &from_path_}) *place = builder.scratch(outputs);
 }
 
@@ -59,15 +62,15 @@ void Network::add_taps(const Step& step) const {
 
 const float* Network::apply(const Step& step) const {
   const cpu::StreamKernels& kernels = step.kernels;
-  float *residual = step[residual_], *normalized = step[normalized_], *change = step[change_];
+  float *normalized = step[normalized_], *change = step[change_];
   if (!tap_lags_.empty()) add_taps(step);
-  embed_->apply(step, step[regressors_], residual);
-  for (const auto& branch : branches_) {
-    kernels.normalize(residual, width_, normalized);
-    branch->apply(step, normalized, change);
-    kernels.add(change, width_, residual);
+  residual_->start(step, *embed_, step[regressors_]);
+  for (size_t n = 0; n < branches_.size(); ++n) {
+    kernels.normalize(residual_->read(step, n), width_, normalized);
+    branches_[n]->apply(step, normalized, change);
+    residual_->write(step, change);
   }
-  kernels.normalize(residual, width_, normalized);
+  kernels.normalize(residual_->finish(step), width_, normalized);
   head_->apply(step, normalized, step[from_head_]);
   linear_path_->apply(step, step[regressors_], step[from_path_]);
   kernels.add(step[from_path_], outputs_, step[from_head_]);

@@ -19,11 +19,12 @@ class Network {
 
   int width_, inputs_, outputs_, layers_, recurrent_layers_;
   std::unique_ptr<Linear> embed_, head_, linear_path_;
+  std::unique_ptr<Residual> residual_;
   std::vector<std::unique_ptr<Branch>> branches_;  // each block's mixer, then its feed-forward layer
   std::vector<int64_t> tap_lags_;
   std::vector<int> tapped_;
   Lane taps_;
-  Scratch regressors_, residual_, normalized_, change_, from_head_, from_path_;
+  Scratch regressors_, normalized_, change_, from_head_, from_path_;
 };
 
 }  // namespace ma_core::stream

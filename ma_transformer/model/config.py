@@ -58,9 +58,8 @@ class ModelConfig:
     decay: bool = False  # whether each head learns to discount keys by their age in seconds
     experts: int = 1  # with more, a router sends each tick to some of this many feed-forward layers
     top_k: int = 2  # to how many
-    mixer: str = (
-        "attention"  # or "linoss": damped oscillators; or "hybrid": those in the first half of the layers
-    )
+    mixer: str = "attention"  # or "linoss": damped oscillators; "hybrid": those first, then attention
+    residual: str = "plain"  # or "mhc": four residual streams, which mix by learned weights
 
     def __post_init__(self) -> None:
         for name, most in (("width", 8192), ("layers", 128), ("heads", 256), ("ff_mult", 16)):
@@ -78,6 +77,8 @@ class ModelConfig:
         _check_pattern(self.pattern)
         if self.mixer not in ("attention", "linoss", "hybrid"):
             raise ValueError(f"mixer must be 'attention', 'linoss' or 'hybrid'; got {self.mixer!r}")
+        if self.residual not in ("plain", "mhc"):
+            raise ValueError(f"residual must be 'plain' or 'mhc'; got {self.residual!r}")
         if self.mixer == "hybrid" and self.layers < 2:
             raise ValueError("mixer 'hybrid' needs at least 2 layers, one of each kind")
         if self.mixer == "linoss" and (self.decay or self.pattern != _WINDOW):

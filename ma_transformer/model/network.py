@@ -6,7 +6,7 @@
 __all__ = ['TAPPED', 'Block', 'LinearPath', 'Network']
 
 # %% ../../nbs/model/01_network.ipynb #c2
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import cast
 
 import torch
@@ -17,13 +17,15 @@ from ..data.features import Features
 from .config import ModelConfig, far_lags, reach
 from .experts import RoutedFeedForward
 from .oscillators import Oscillators
+from .residual import RESIDUALS
 
 # %% ../../nbs/model/01_network.ipynb #c4
 class Block(nn.Module):
     slopes: Tensor
 
-    def __init__(self, config: ModelConfig, tick_seconds: float, recurrent: bool = False) -> None:
+    def __init__(self, config: ModelConfig, tick_seconds: float, number: int) -> None:
         super().__init__()
+        recurrent = number < config.recurrent_layers
         width, hidden = config.width, config.width * config.ff_mult
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
         if recurrent:
@@ -35,6 +37,7 @@ class Block(nn.Module):
             if config.experts == 1
             else RoutedFeedForward(width, hidden, config.experts, config.top_k)
         )
+        self.connections = RESIDUALS[config.residual](width, number)
         if recurrent:
             return
 
@@ -46,15 +49,29 @@ class Block(nn.Module):
 
     def forward(self, h: Tensor, times: Tensor | None, segments: Tensor | None) -> Tensor:
         decay = None if self.log_decay is None else self.log_decay.exp()
-        h = h + self.attention(self.norm(h), times=times, segments=segments, slopes=self.slopes, decay=decay)
-        out: Tensor = h + self.feed_forward(self.norm(h))
-        return out
+
+        def attend(x: Tensor) -> Tensor:
+            out: Tensor = self.attention(
+                self.norm(x), times=times, segments=segments, slopes=self.slopes, decay=decay
+            )
+            return out
+
+        return self._around(attend, h)
 
     def recur(self, h: Tensor, segments: Tensor | None, state: Tensor | None) -> tuple[Tensor, Tensor]:
         "What a recurrent block does in the place of `forward`. It also returns its state."
-        change, last = self.oscillators(self.norm(h), segments, state)
-        h = h + change
-        return h + self.feed_forward(self.norm(h)), last
+        last = []
+
+        def oscillate(x: Tensor) -> Tensor:
+            change, after = self.oscillators(self.norm(x), segments, state)
+            last.append(after)
+            return cast(Tensor, change)
+
+        return self._around(oscillate, h), last[0]
+
+    def _around(self, mixer: Callable[[Tensor], Tensor], h: Tensor) -> Tensor:
+        h = self.connections.around(0, mixer, h)
+        return self.connections.around(1, lambda x: self.feed_forward(self.norm(x)), h)
 
 # %% ../../nbs/model/01_network.ipynb #c6
 TAPPED = ("imbalance", "return@16", "flow@16", "trade_flow@16")
@@ -97,10 +114,8 @@ class Network(nn.Module):
         super().__init__()
         self.needs_times = config.decay or config.pattern.needs_times
         self.embed = nn.Linear(len(features.inputs), config.width)
-        self.recurrent_layers = config.recurrent_layers
-        self.blocks = nn.ModuleList(
-            Block(config, tick_seconds, n < self.recurrent_layers) for n in range(config.layers)
-        )
+        self.recurrent_layers, self.residual = config.recurrent_layers, RESIDUALS[config.residual]
+        self.blocks = nn.ModuleList(Block(config, tick_seconds, n) for n in range(config.layers))
         self.norm = nn.LayerNorm(config.width, elementwise_affine=False)
         self.head = nn.Linear(config.width, outputs)
         nn.init.zeros_(self.head.weight)
@@ -113,7 +128,8 @@ class Network(nn.Module):
         self, x: Tensor, segments: Tensor | None, states: Sequence[Tensor] = ()
     ) -> tuple[Tensor, list[Tensor]]:
         "The stream after the recurrent blocks, if there are any, and their states, which start as `states`."
-        h, after = self.embed(x).to(x.dtype), []  # under autocast, the stream itself stays in full precision
+        h = self.residual.start(self.embed(x).to(x.dtype))  # under autocast, the stream stays in fp32
+        after = []
         for n in range(self.recurrent_layers):
             h, state = cast(Block, self.blocks[n]).recur(h, segments, states[n] if states else None)
             after.append(state)
@@ -130,7 +146,7 @@ class Network(nn.Module):
         h = self.recall(x, segments)[0] if recalled is None else recalled
         for block in list(self.blocks)[self.recurrent_layers :]:
             h = block(h, times if self.needs_times else None, segments)
-        out: Tensor = self.norm(h)
+        out: Tensor = self.norm(self.residual.finish(h))
         return out
 
     def forward(

@@ -1,4 +1,4 @@
-"""Training and forecasting with oscillators on the GPU."""
+"""Training and forecasting with oscillators and hyper-connections on the GPU."""
 
 import numpy as np
 import pytest
@@ -11,10 +11,14 @@ from ma_transformer.data.simulate import best_score
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-@pytest.mark.parametrize("mixer", ["linoss", "hybrid"])
-def test_fit_and_predict(mixer):
+@pytest.mark.parametrize(
+    "config",
+    [{"mixer": "linoss"}, {"mixer": "hybrid"}, {"residual": "mhc"}, {"residual": "mhc", "mixer": "hybrid"}],
+    ids=str,
+)
+def test_fit_and_predict(config):
     ticks, test = mt.simulate_ticks(60_000), mt.simulate_ticks(30_000, seed=1)
-    model = mt.fit(*mt.split(ticks)[:2], config=mt.ModelConfig(mixer=mixer), epochs=4, device="cuda")
+    model = mt.fit(*mt.split(ticks)[:2], config=mt.ModelConfig(**config), epochs=4, device="cuda")
     assert model.training["backend"] == "cuda"
     assert (ic(model, test) > [0.85, 0.8, 0.7] * best_score(test)).all()
     assert sum(model.training["blend"][0][:2]) > 0.3  # the network, and not the linear path alone

@@ -68,4 +68,19 @@ inline Bundle with_pattern(const std::string& kind, const std::map<std::string, 
   return bundle;
 }
 
+// The stored model with hyper-connections whose weights are all zero.
+inline Bundle with_hyper_connections() {
+  Bundle bundle = stored_bundle();
+  Setting& config = child(bundle.description, "config");
+  const int64_t width = config["width"].integer(1), layers = config["layers"].integer(1);
+  config.add("residual").value = std::string("mhc");
+  for (int64_t branch = 0; branch < 2 * layers; ++branch) {
+    const std::string name = join("blocks.", branch / 2, ".connections.", branch % 2);
+    bundle.tensors[name + ".phi"] = {"F32", {24, 4 * width}, std::string(24 * 4 * width * sizeof(float), 0)};
+    bundle.tensors[name + ".alpha"] = {"F32", {3}, std::string(3 * sizeof(float), 0)};
+    bundle.tensors[name + ".bias"] = {"F32", {24}, std::string(24 * sizeof(float), 0)};
+  }
+  return bundle;
+}
+
 }  // namespace ma_core::stream::test

@@ -67,6 +67,21 @@ TEST(Stream, ForecastsAsBatchOnEveryInstructionSetAndSeveralThreads) {
   cpu::use_isa(cpu::available_isas().front());
 }
 
+// Then the streams stay equal: H_res averages them, h_post is 1, and the norm undoes h_pre but for its
+// epsilon.
+TEST(Stream, HyperConnectionsWithoutWeightsAreThePlainOnes) {
+  Stream plain(load_model(kModelPath)),
+      hyper(std::make_shared<Model>(with_hyper_connections(), Precision::Float32));
+  for (size_t row = 0; row < 50; ++row) {
+    const std::vector<double> values = ticks().numbers(row, plain.columns());
+    const double expected = plain.push(ticks().time(row), values.data(), values.size())[0];
+    const double found = hyper.push(ticks().time(row), values.data(), values.size())[0];
+    EXPECT_TRUE(std::isnan(expected) ? std::isnan(found)
+                                     : std::abs(found - expected) <= 1e-2 * std::abs(expected) + 1e-7)
+        << row << ": " << found << " for " << expected;
+  }
+}
+
 TEST(Stream, CarriesOnFromAStoredSnapshotThatPythonTook) {
   Stream stream(load_model(kModelPath));
   stream.restore(contents(kSnapshotPath));
@@ -88,6 +103,7 @@ TEST(Stream, TheExampleForecastsAsBatch) {
 
 TEST(Stream, AllocatesNothingInTheSteadyState) {
   const Bundle bundles[] = {
+      with_hyper_connections(),
       with_pattern("Window", {{"before", 127}, {"after", 0}}),
       with_pattern("Dilated", {{"before", 9}, {"stride", 7}}),
       with_pattern("TimeWindow", {{"span", 50}}),

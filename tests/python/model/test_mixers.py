@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from markets import random_model, small_model
+from markets import gap, random_model, small_model
 
 import ma_transformer as mt
 from ma_transformer.data.features import Featurizer
@@ -15,10 +15,6 @@ from ma_transformer.model.inference import predict_tables
 
 each_mixer = pytest.mark.parametrize("mixer", ["linoss", "hybrid"])
 TICKS = mt.simulate_ticks(9500, seed=5, sessions=2)
-
-
-def gap(found, expected):
-    return ((found - expected).abs().max() / expected.std()).max()
 
 
 @each_mixer

@@ -69,8 +69,24 @@ def test_every_shape_on_every_instruction_set(width, heads, isa):
     assert_streams(model, TICKS[:400])
 
 
-def test_half_precision_is_the_model_with_its_matrices_rounded(isa):
-    model = random_model(TICKS[:400], width=72)
+@pytest.mark.parametrize("width", [3, 21, 64, 80])
+def test_hyper_connections_on_every_instruction_set(width, isa):
+    assert_streams(random_model(TICKS[:400], width=width, heads=1, layers=3, residual="mhc"), TICKS[:400])
+
+
+@pytest.mark.parametrize("spread", [0, 10, 300])
+def test_mixing_logits_of_any_size(spread, isa):
+    "Wild logits leave Sinkhorn far from settled, so the rounds must be the same in number and in order."
+    model = random_model(TICKS[:200], width=16, residual="mhc")
+    for name, weight in model.network.named_parameters():
+        if "connections" in name and name.endswith("bias"):
+            weight.data *= spread
+    assert_streams(model, TICKS[:200])
+
+
+@pytest.mark.parametrize("residual", ["plain", "mhc"])
+def test_half_precision_is_the_model_with_its_matrices_rounded(residual, isa):
+    model = random_model(TICKS[:400], width=72, residual=residual)
     with torch.no_grad():
         model.network.embed.weight[0] *= 1e-4  # subnormal in float16
         found, exact = model.stream(weights="float16").replay(TICKS[:400]), model.predict(TICKS[:400])
