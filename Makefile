@@ -65,9 +65,11 @@ docs: export ## render the notebooks to _docs/index.html, and check the pages
 	$(BIN)/python scripts/docs_check.py
 	@echo "The site is in _docs/index.html. Its search needs a server: python3 -m http.server -b localhost -d _docs"
 
-figures: export ## draw the benchmarks page again from benchmarks/*.jsonl
-	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --ExecutePreprocessor.record_timing=False nbs/02_benchmarks.ipynb
-	$(BIN)/nbdev_clean --fname nbs/02_benchmarks.ipynb
+DRAWN := nbs/02_benchmarks.ipynb nbs/03_findings.ipynb nbs/blocks/int4/03_tradeoffs.ipynb
+figures: export ## draw the measured figures of the docs and the README again, from the files in benchmarks/
+	$(BIN)/python -m benchmarks.headlines README.md
+	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --ExecutePreprocessor.record_timing=False $(DRAWN)
+	for page in $(DRAWN); do $(BIN)/nbdev_clean --fname $$page || exit; done
 
 lint: dev ## formatting, types, layers, the engine's stubs, and that the modules match the notebooks
 	scripts/check-exports

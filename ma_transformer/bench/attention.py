@@ -16,7 +16,15 @@ from torch import Tensor
 
 from ..attn.functional import attention
 from ..attn.reference import reference_attention
-from .harness import Case, Settings, Work, choose, read_sweeps, relative_error
+from ma_transformer.bench.harness import (
+    Case,
+    Settings,
+    Work,
+    choose,
+    choose_peers,
+    read_sweeps,
+    relative_error,
+)
 from .peers import COMPILED, PEERS, Attend, JaxWindow, make_peer, peers_for
 from .timing import Step
 from .workloads import SWEEPS, WORKLOADS, Workload, make_rule, vary
@@ -147,7 +155,7 @@ def attention_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     points = read_sweeps(settings.sweeps, SWEEPS)
     names = choose("workload", settings.workloads, table) or (["tick"] if points else list(table))
     usual = [name for name in PEERS if name not in COMPILED] if points else [*PEERS, "reference"]
-    wanted = choose("peer", settings.peers, (*PEERS, "reference", "none")) or usual
+    wanted = choose_peers(settings, [*PEERS, "reference"], usual)
     swept = {f"{name}:{sweep}={n}": vary(table[name], sweep, n) for name in names for sweep, n in points}
     workloads = swept or {name: table[name] for name in names}
 

@@ -17,12 +17,23 @@ from torch import Tensor
 from ..attn.autograd import attention_op
 from ..attn.established import ma_core_to_pytorch, pytorch_to_ma_core
 from .attention import Problem, make_case, torch_step
-from .harness import Case, Settings, Work, choose, read_sweeps, relative_error
+from ma_transformer.bench.harness import (
+    Case,
+    Settings,
+    Work,
+    choose,
+    choose_peers,
+    read_sweeps,
+    relative_error,
+)
 from .peers import Attend, peers_for
 from .timing import Step, host_wait
 from .workloads import Workload
 
 # %% ../../nbs/bench/07_bridge.ipynb #c4
+_PEERS = ("sdpa", "flash2", "cudnn")
+
+
 def _as_operator(problem: Problem, backend: str) -> Attend:
     key = problem.rule.pattern.key
     return lambda q, k, v: attention_op(q, k, v, None, None, None, None, key, 0.0, backend)[0]
@@ -30,7 +41,7 @@ def _as_operator(problem: Problem, backend: str) -> Attend:
 
 def _call_case(name: str, seq: int, device: torch.device, settings: Settings) -> Case:
     workload = Workload(1, seq, 1, 16, "causal", dtype="bfloat16" if device.type == "cuda" else "float32")
-    wanted = choose("peer", settings.peers, _PEERS) or _PEERS
+    wanted = choose_peers(settings, _PEERS)
     case = make_case(
         name, workload, [peer for peer in peers_for(workload, device) if peer in wanted], device, settings
     )
@@ -46,9 +57,6 @@ def _call_case(name: str, seq: int, device: torch.device, settings: Settings) ->
         phases={phase: Work() for phase in case.phases},
         contenders={who: partial(on_host, build) for who, build in contenders.items()},
     )
-
-
-_PEERS = ("sdpa", "flash2", "cudnn", "none")
 
 # %% ../../nbs/bench/07_bridge.ipynb #c6
 def _convert_case(name: str, seq: int, device: torch.device, settings: Settings) -> Case:
@@ -78,7 +86,7 @@ _WORKLOADS = {
 
 def bridge_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     "The cases of the `bridge` suite. Its sweep is `length`."
-    choose("peer", settings.peers, _PEERS)
+    choose_peers(settings, _PEERS)
     points = read_sweeps(settings.sweeps, {"length": (1, 16, 256, 4096)})
     names = choose("workload", settings.workloads, _WORKLOADS) or list(_WORKLOADS)[: 2 if points else None]
     swept = {f"{name}:length={seq}": (_WORKLOADS[name][0], seq) for name in names for _, seq in points}

@@ -15,7 +15,15 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from .harness import Case, Settings, Work, choose, read_sweeps, relative_error
+from ma_transformer.bench.harness import (
+    Case,
+    Settings,
+    Work,
+    choose,
+    choose_peers,
+    read_sweeps,
+    relative_error,
+)
 from .timing import Step
 from ..blocks import MoEINT4, QuantizedLinear, dequantize_weights
 
@@ -43,16 +51,8 @@ def _held(layer: nn.Module) -> int:
     return sum(tensor.nbytes for tensor in (*layer.buffers(), *layer.parameters()))
 
 
-def _contenders(
-    builds: dict[str, Callable[[str], Step]], settings: Settings
-) -> dict[str, Callable[[str], Step]]:
-    return {
-        name: build
-        for name, build in builds.items()
-        if name.startswith("ours")
-        or not settings.peers
-        or name in ",".join(settings.peers).replace(" ", "").split(",")
-    }
+def _among(builds: dict[str, Callable[[str], Step]], peers: list[str]) -> dict[str, Callable[[str], Step]]:
+    return {name: build for name, build in builds.items() if name.startswith("ours") or name in peers}
 
 # %% ../../nbs/bench/12_int4.ipynb #c6
 class _TorchInt4(nn.Module):
@@ -119,9 +119,11 @@ _LAYERS = {
 }
 
 
-def _linear_cases(name: str, counts: list[int], device: torch.device, settings: Settings) -> Iterator[Case]:
+def _linear_cases(
+    name: str, counts: list[int], peers: list[str], device: torch.device, seed: int
+) -> Iterator[Case]:
     width, outputs, dtype = _LAYERS[name]
-    random = partial(torch.randn, device=device, generator=torch.Generator(device).manual_seed(settings.seed))
+    random = partial(torch.randn, device=device, generator=torch.Generator(device).manual_seed(seed))
     dense = nn.Linear(width, outputs, bias=False, device="meta")
     dense.weight = nn.Parameter(random(outputs, width) / width**0.5, requires_grad=False)
     ours, grouped = (QuantizedLinear.from_linear(dense, group_size=size) for size in (None, 128))
@@ -138,7 +140,7 @@ def _linear_cases(name: str, counts: list[int], device: torch.device, settings: 
             f"{name}:rows={rows}",
             {"rows": rows, "width": width, "outputs": outputs, "dtype": dtype},
             {phase: Work(n * rows * outputs, n * flops, n * nbytes) for phase, n in repeats.items()},
-            _contenders({who: partial(_linear_step, x, *pair) for who, pair in layers.items()}, settings),
+            _among({who: partial(_linear_step, x, *pair) for who, pair in layers.items()}, peers),
             _TOLERANCE[dtype],
             {"weight_mb": _weight_mb},
         )
@@ -146,12 +148,13 @@ def _linear_cases(name: str, counts: list[int], device: torch.device, settings: 
 
 def int4_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     "The cases of the `int4` suite. Its sweep is `rows`; `stack` is timed up to 16."
-    choose("peer", settings.peers, ("dense", "torch-int4", "none"))
+    peers = choose_peers(settings, ("dense", "torch-int4"))
     on_cuda = device.type == "cuda"
     usual = (1, 8, 16, 32, 128, 512, 2048) if on_cuda else (1, 4, 16, 128)
     counts = [rows for _, rows in read_sweeps(settings.sweeps or ["rows"], {"rows": usual})]
-    names = choose("workload", settings.workloads, _LAYERS) or list(_LAYERS)[2 * on_cuda :][:2]
-    return (case for name in names for case in _linear_cases(name, counts, device, settings))
+    layers = ["wide-bf16", "wide-fp32"] if on_cuda else ["square-fp32", "square-bf16"]
+    names = choose("workload", settings.workloads, _LAYERS) or layers
+    return (case for name in names for case in _linear_cases(name, counts, peers, device, settings.seed))
 
 # %% ../../nbs/bench/12_int4.ipynb #c10
 _CONFIGS = {"mixtral": (8, 4096, 14336, 2), "small": (8, 1024, 3584, 2), "tiny": (4, 128, 64, 2)}
@@ -172,9 +175,11 @@ def _expert_step(
     return _Weighed(call, lambda: relative_error(call()[:, _CHECKED], expected), None, held)
 
 
-def _expert_cases(name: str, sizes: list[int], device: torch.device, settings: Settings) -> Iterator[Case]:
+def _expert_cases(
+    name: str, sizes: list[int], peers: list[str], device: torch.device, seed: int
+) -> Iterator[Case]:
     experts, width, outputs, top_k = _CONFIGS[name]
-    random = partial(torch.randn, device=device, generator=torch.Generator(device).manual_seed(settings.seed))
+    random = partial(torch.randn, device=device, generator=torch.Generator(device).manual_seed(seed))
     dense = random(experts, outputs, width, dtype=torch.bfloat16).div_(width**0.5)
     ours, grouped = (MoEINT4.from_weights(dense, group_size=size) for size in (None, 128))
     for matrix, *parts in zip(dense, ours.packed_weights, ours.scales, ours.zero_points, strict=True):
@@ -199,9 +204,7 @@ def _expert_cases(name: str, sizes: list[int], device: torch.device, settings: S
             f"{name}:tokens={tokens}",
             {"tokens": tokens, **shape, "dtype": "bfloat16"},
             {"forward": Work(len(x) * outputs, 2 * len(x) * width * outputs, nbytes)},
-            _contenders(
-                {who: partial(_expert_step, x, listed, *how) for who, how in calls.items()}, settings
-            ),
+            _among({who: partial(_expert_step, x, listed, *how) for who, how in calls.items()}, peers),
             _TOLERANCE["bfloat16"],
             {"weight_mb": _weight_mb},
         )
@@ -209,9 +212,9 @@ def _expert_cases(name: str, sizes: list[int], device: torch.device, settings: S
 
 def moe_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     "The cases of the `moe` suite. Its sweep is `tokens`."
-    choose("peer", settings.peers, ("loop", "grouped", "none"))
+    peers = choose_peers(settings, ("loop", "grouped"))
     on_cuda = device.type == "cuda"
     usual = (1, 16, 256, 16 * 512) if on_cuda else (1, 16, 256)
     sizes = [tokens for _, tokens in read_sweeps(settings.sweeps or ["tokens"], {"tokens": usual})]
     names = choose("workload", settings.workloads, _CONFIGS) or ["mixtral" if on_cuda else "small"]
-    return (case for name in names for case in _expert_cases(name, sizes, device, settings))
+    return (case for name in names for case in _expert_cases(name, sizes, peers, device, settings.seed))

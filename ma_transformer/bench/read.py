@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 import torch
 from pyarrow import csv
 
-from .harness import Case, Settings, Work, choose, read_sweeps
+from .harness import Case, Settings, Work, choose, choose_peers, read_sweeps, require_cpu
 from .timing import Step
 from ..data.read import read_ticks
 from ..data.readers.columnar import FrameTable
@@ -147,7 +147,7 @@ def _ours(read: Callable[[], pd.DataFrame], expected: pd.DataFrame, phase: str) 
     return Step(read, error, wait=lambda _: None)  # so that the host's clock is used
 
 
-def _case(name: str, kind: str, rows: int, seed: int, folder: Path) -> Case:
+def _case(name: str, kind: str, rows: int, peers: list[str], seed: int, folder: Path) -> Case:
     levels = _WORKLOADS[kind][0]
     if kind in ("mbo", "book"):
         changes, expected = _orders(rows, seed)
@@ -165,9 +165,9 @@ def _case(name: str, kind: str, rows: int, seed: int, folder: Path) -> Case:
 
     read: Any = partial(read_ticks, folder) if files else partial(_rebuild, changes)
     size = sum(file.stat().st_size for file in files)
-    contenders: dict[str, Any] = {"ours": partial(_ours, read, expected)} | (
-        {"pandas": pandas} if files else {}
-    )
+    contenders: dict[str, Callable[[str], Step]] = {"ours": partial(_ours, read, expected)}
+    if files and "pandas" in peers:
+        contenders["pandas"] = pandas
     return Case(
         name, {"rows": rows, "levels": levels, "file_mb": round(size / 1e6)}, {"read": Work(rows)}, contenders
     )
@@ -175,20 +175,15 @@ def _case(name: str, kind: str, rows: int, seed: int, folder: Path) -> Case:
 
 def read_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     "The cases of the `read` suite. The sweep `rows` sets their length."
-    if settings.device not in ("auto", "cpu"):
-        raise ValueError("reading takes place on the CPU; pass --device cpu")
-    kinds, lengths = (
-        choose("workload", settings.workloads, _WORKLOADS),
-        read_sweeps(settings.sweeps, {"rows": [10**6]}),
-    )
-    choose("peer", settings.peers, ["pandas"])
+    require_cpu("read", settings)
+    kinds, peers = choose("workload", settings.workloads, _WORKLOADS), choose_peers(settings, ["pandas"])
+    lengths = read_sweeps(settings.sweeps, {"rows": [10**6]})
 
     def cases() -> Iterator[Case]:
         for kind in kinds or _WORKLOADS:
-            for name, rows in {f"{kind}:rows={n}": n for _, n in lengths}.items() or [
-                (kind, _WORKLOADS[kind][1])
-            ]:
+            sizes = {f"{kind}:rows={n}": n for _, n in lengths} or {kind: _WORKLOADS[kind][1]}
+            for name, rows in sizes.items():
                 with TemporaryDirectory() as folder:
-                    yield _case(name, kind, rows, settings.seed, Path(folder))
+                    yield _case(name, kind, rows, peers, settings.seed, Path(folder))
 
     return cases()

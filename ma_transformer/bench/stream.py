@@ -22,7 +22,16 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from ..attn.patterns import Financial, Window
-from .harness import Case, Settings, Work, choose, read_sweeps, relative_error
+from ma_transformer.bench.harness import (
+    Case,
+    Settings,
+    Work,
+    choose,
+    choose_peers,
+    read_sweeps,
+    relative_error,
+    require_cpu,
+)
 from .timing import Step
 from ..data.features import Featurizer
 from ..data.schema import time_ns
@@ -177,6 +186,7 @@ def _case(name: str, config: ModelConfig, peers: list[str], settings: Settings) 
         "ours": partial(_ours, model, ticks, "float32", count),
         "ours-float16": partial(_ours, model, ticks, "float16", count),
         "ours-int4": partial(_ours, model.quantize(), ticks, "float32", count),
+        "ours-int4-rows": partial(_ours, model.quantize(group_size=None), ticks, "float32", count),
     }
     contenders |= {peer: partial(_peer, model, ticks, peer, count) for peer in peers}
     params = {name: getattr(config, name) for name in ("width", "layers", "heads", "ff_mult")}
@@ -186,9 +196,8 @@ def _case(name: str, config: ModelConfig, peers: list[str], settings: Settings) 
 
 def stream_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     "The cases of the `stream` suite, on one thread. The sweep `window` sets the number of keys."
-    if settings.device not in ("auto", "cpu"):
-        raise ValueError("the stream runs on the CPU; pass --device cpu")
-    peers = [peer for peer in choose("peer", settings.peers, [*_PEERS, "none"]) or _PEERS if peer != "none"]
+    require_cpu("stream", settings)
+    peers = choose_peers(settings, _PEERS)
     points = read_sweeps(settings.sweeps, {"window": (32, 512, 2048)})
     names = choose("workload", settings.workloads, _WORKLOADS) or list(_WORKLOADS)[: 1 if points else None]
     configs = {

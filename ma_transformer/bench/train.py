@@ -20,7 +20,15 @@ from ..attn.layers import MultiheadAttention
 from ..attn.patterns import Window
 from ..attn.reference import reference_attention
 from .attention import TOLERANCE
-from .harness import Case, Settings, Work, choose, read_sweeps, relative_error
+from ma_transformer.bench.harness import (
+    Case,
+    Settings,
+    Work,
+    choose,
+    choose_peers,
+    read_sweeps,
+    relative_error,
+)
 from .peers import Attend, chunks, flex, full_mask
 from .profile import breakdown
 from .timing import Step, host_wait
@@ -113,11 +121,8 @@ def train_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     "The cases of the `train` suite."
     if not settings.backward:
         raise ValueError("a training step needs its backward pass, so the train suite takes no --no-backward")
-    table, able = (
-        _BATCH_TICKS[device.type],
-        [n for n in _PEERS if device.type == "cuda" or n not in _CUDA_ONLY],
-    )
-    peers = [name for name in choose("peer", settings.peers, [*able, "none"]) or able if name != "none"]
+    table = _BATCH_TICKS[device.type]
+    peers = choose_peers(settings, [n for n in _PEERS if device.type == "cuda" or n not in _CUDA_ONLY])
     points = read_sweeps(settings.sweeps, {"batch": (256, 1024, 4096, 16_384, 65_536)})
     names = choose("workload", settings.workloads, table) or ([] if points else list(table))
     sizes = {name: table[name] for name in names} | {f"default:batch={n}": n for _, n in points}

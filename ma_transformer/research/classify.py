@@ -130,7 +130,7 @@ class _Best(NamedTuple):
     step: int
     model: SeriesClassifier
 
-# %% ../../nbs/research/30_classify.ipynb #c12
+# %% ../../nbs/research/30_classify.ipynb #c10
 _PLAIN: dict[str, Any] = {
     "steps": 100_000,
     "anneal": False,

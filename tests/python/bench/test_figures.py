@@ -3,7 +3,7 @@
 import matplotlib.pyplot as plt
 import pytest
 
-from ma_transformer.bench import Results, figures
+from ma_transformer.bench import Results, figures, plots
 
 SIZES = {"batch": 8, "seq": 128, "heads": 2, "dim": 32}
 
@@ -52,7 +52,7 @@ def test_failures_are_listed_and_leave_gaps(sheet_of):
     assert "| flex | forward | a | `Error: a / b` |" in figures.failures_table(sheet)
     assert "| a | 8×128×2×32 | 1.00 | – | – |" in figures.workload_table(sheet)
     assert figures.losses_table(sheet) == ""
-    points = [line.get_xydata().tolist() for line in figures.plot_roofline(sheet).axes[0].lines]
+    points = [line.get_xydata().tolist() for line in plots.plot_roofline(sheet).axes[0].lines]
     assert [[30, 3000]] in points
 
 
@@ -71,7 +71,7 @@ def test_sweeps_are_drawn_in_order_of_size(sheet_of):
         for who, ms in (("ours", 2.0), ("jax", t))
     ]
     sheet = sheet_of(rows).only("attention", "length")
-    assert list(figures.plot_sweeps(sheet).axes[0].lines[0].get_ydata()) == [1.5, 3.0]
+    assert list(plots.plot_sweeps(sheet).axes[0].lines[0].get_ydata()) == [1.5, 3.0]
     assert [[200, 3], [1000, 6]] in [
-        line.get_xydata().tolist() for line in figures.plot_length(sheet).axes[0].lines
+        line.get_xydata().tolist() for line in plots.plot_length(sheet).axes[0].lines
     ]

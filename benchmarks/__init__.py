@@ -1,0 +1,1 @@
+"""The commands that measure what the docs report, and their stored results. Not part of the package."""

@@ -1,0 +1,89 @@
+"""python -m benchmarks.headlines [README.md]: print the headline figures, or refresh them in that file."""
+
+import math
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from ma_transformer.bench.figures import Sheet, markdown_table, read_sheets
+from ma_transformer.bench.tables import standings
+from ma_transformer.files import atomic_write
+
+from .findings.records import FOLDER
+from .findings.stored import read_part, stock_ics
+from .findings.tables import MISSING
+
+_PATTERNS = {
+    "tick": "a window of 128 ticks",
+    "timed": "a window in time",
+    "financial": "`Financial()`, 10,000 ticks back",
+    "causal": "plain causal",
+}
+
+
+def forecasts(folder: Path = FOLDER) -> str:
+    "The default model's IC beside that of the better ridge and the better trees."
+    means = stock_ics(read_part("stocks", folder)).mean(axis=1, skipna=False)
+    ridge, trees = (np.max([means[name], means[f"plain {name}"]]) for name in ("ridge", "trees"))
+    start = "On the public AMZN, AAPL and IBM samples the default model's mean test IC is"
+    if math.isnan(means["model"] + ridge + trees):
+        return f"{start} {MISSING}."
+    return f"{start} {means['model']:.3f}, against {ridge:.3f} for ridge and {trees:.3f} for boosted trees."
+
+
+def _ratios(sheet: Sheet, suite: str, case: str) -> str:
+    ratios = standings(row for row in sheet.only(suite).rows if row["case"] == case)["ratio"].dropna()
+    return " / ".join(f"{ratio:.{0 if ratio >= 9.95 else 1}f}×" for ratio in ratios) or MISSING
+
+
+def speed(folder: Path = FOLDER) -> str:
+    "The best peer's time over ours on one CPU and one GPU, and the time from a tick to its forecast."
+    sheets: dict[str, Sheet] = {}
+    for sheet in read_sheets(folder):
+        sheets.setdefault(sheet.rows[0]["run"]["machine"]["device"], sheet)
+    lines = [
+        [name, *(_ratios(s, "attention", case) for s in sheets.values())] for case, name in _PATTERNS.items()
+    ]
+    lines.append(
+        [
+            "a whole training step of the default model",
+            *(_ratios(s, "train", "default") for s in sheets.values()),
+        ]
+    )
+    names = [f">{sheet.label}, {'bf16' if device == 'cuda' else 'fp32'}" for device, sheet in sheets.items()]
+    table = markdown_table(["best peer's time over ours, forward / with backward", *names], lines)
+    pushes = {
+        row["contender"]: row["latency_us"]["python"][0]
+        for sheet in sheets.values()
+        for row in sheet.only("stream").rows
+        if row["case"] == "three-layers" and "latency_us" in row
+    }
+    if not {"ours", "onnxruntime"} <= set(pushes):
+        return table
+    return (
+        f"{table}\n\nA model of three layers turns a tick into a forecast in {pushes['ours']:.0f} µs "
+        f"from Python, where ONNX Runtime takes {pushes['onnxruntime']:.0f} µs for the network alone."
+    )
+
+
+def refresh(readme: Path, folder: Path = FOLDER) -> None:
+    "Replace what stands between `<!-- speed -->` and `<!-- /speed -->`, and likewise for `forecasts`."
+    text = readme.read_text(encoding="utf-8")
+    for name, draw in (("forecasts", forecasts), ("speed", speed)):
+        if not (found := re.search(f"<!-- {name} -->(.*?)<!-- /{name} -->", text, re.DOTALL)):
+            raise ValueError(f"{readme} lacks <!-- {name} --> and then <!-- /{name} -->")
+        text = f"{text[: found.start(1)]}\n\n{draw(folder)}\n\n{text[found.end(1) :]}"
+    with atomic_write(readme) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    match sys.argv[1:]:
+        case []:
+            print(forecasts(), speed(), sep="\n\n")
+        case [readme] if Path(readme).is_file():
+            refresh(Path(readme))
+        case _:
+            sys.exit(__doc__)
