@@ -117,13 +117,16 @@ class Forecaster(Bundle):
 def _about(model: Bundle) -> str:
     network, config = model.network, model.config
     weights = sum(weight.numel() for weight in network.parameters())
-    weights += sum(2 * packed.numel() for packed in network.buffers() if packed.dtype == torch.uint8)
+    for name, buffer in network.named_buffers():  # quantised layers keep theirs as buffers
+        weights += {"packed_weights": 2, "bias": 1}.get(name.rpartition(".")[2], 0) * buffer.numel()
     mixers = {
         "attention": str(config.pattern),
         "linoss": "oscillators",
         "hybrid": f"oscillators and {config.pattern}",
     }
-    facts = [f"{weights:,} {'INT4 weights' if int4_settings(network) else 'weights'}", mixers[config.mixer]]
+    facts = [f"{weights:,} weights", mixers[config.mixer]]
+    if int4_settings(network):
+        facts.append("quantised to INT4")
     if config.residual == "mhc":
         facts.append("hyper-connections")
     if model.training.get("simulated"):

@@ -137,6 +137,15 @@ class Layers:
         assert_right(out, x, operands_of(layer, *runs))
         assert_right(x.grad, grad, operands_of(layer, *runs)._replace(bias=None), True)
 
+    def test_autocast_is_as_for_a_linear_layer(self):
+        layer, x = (
+            QuantizedLinear.from_linear(nn.Linear(64, 8).to(self.device)),
+            torch.randn(3, 64).to(self.device),
+        )
+        with torch.autocast(self.device, torch.bfloat16):
+            out = layer(x)
+        assert torch.equal(out, layer(x.bfloat16()))
+
     def test_experts_without_tokens(self):
         layer, x, *runs = experts_and_runs(self.device, (0, 0, 0))
         assert layer(x, None, *runs, check=True).shape == (0, 24)

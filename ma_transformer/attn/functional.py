@@ -9,17 +9,14 @@ __all__ = ['attention']
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.compiler import is_compiling
 
 from . import dispatch
 from .arguments import Inputs, check_inputs, checked_scale, working_dtype
-from .autograd import attend_eagerly, attention_op, refuse_transforms
+from .autograd import attend_eagerly, attention_op
 from .patterns import Dense, Pattern
+from ..engine import needs_operator, refuse_transforms
 
 # %% ../../nbs/attn/07_functional.ipynb #c4
-_PLAIN = (Tensor, torch.nn.Parameter)
-
-
 def _autocast(x: Tensor, device: str) -> Tensor:
     eligible = isinstance(x, Tensor) and x.is_floating_point() and x.dtype != torch.float64
     return x.to(torch.get_autocast_dtype(device)) if eligible else x
@@ -47,12 +44,12 @@ def _attend(pattern: Pattern, inputs: Inputs, scale: float | None, backend: str)
         scale = 0.0
     else:
         inputs, scale = _prepared(inputs, scale)
-    if is_compiling() or type(q) not in _PLAIN or q.is_meta or torch._C._is_tracing():
+    if needs_operator(q):
         out: Tensor = attention_op(*inputs, pattern.key, scale, backend)[0]
         return out
     name = dispatch.choose(backend, q)
     if name == "torch":  # the engine refuses their tensors by itself
-        refuse_transforms()
+        refuse_transforms("attention")
     wanted = torch.is_grad_enabled() and (
         q.requires_grad
         or k.requires_grad
@@ -92,5 +89,5 @@ def attention(
             check_inputs(pattern, inputs)
         except (TypeError, ValueError) as cause:
             raise cause from None
-        refuse_transforms()
+        refuse_transforms("attention")
         raise

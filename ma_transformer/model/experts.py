@@ -32,7 +32,7 @@ class RoutedFeedForward(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         ticks = x.reshape(-1, x.shape[-1])
         with torch.autocast(x.device.type, enabled=False):  # in 16 bits, scores would often tie
-            scores: Tensor = self.router(ticks)
+            scores: Tensor = self.router(ticks.to(self.router.weight.dtype))
         shares, chosen = scores.softmax(1), scores.topk(self.top_k).indices
         taken = torch.zeros_like(shares).scatter_(1, chosen, 1)
         if self.losses is not None:

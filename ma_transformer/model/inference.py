@@ -8,6 +8,7 @@ __all__ = ['NO_SIZES', 'history_start', 'run_network', 'lacks_sizes', 'predict_t
 # %% ../../nbs/model/05_inference.ipynb #c2
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,13 @@ from .network import Network
 
 # %% ../../nbs/model/05_inference.ipynb #c4
 _PIECE = 2**12
+
+
+@contextmanager
+def _in_float32() -> Iterator[None]:
+    "A caller's autocast must not change a forecast."
+    with torch.no_grad(), torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        yield
 
 
 def history_start(
@@ -45,7 +53,7 @@ class _Recurrence:
         self.network, self.session = network, None
         self.states: list[Tensor] = []
 
-    @torch.no_grad()
+    @_in_float32()
     def __call__(self, x: NDArray[np.float32], sessions: NDArray[np.int64]) -> NDArray[np.float32]:
         if not self.network.recurrent_layers:
             return x[:, :0]
@@ -66,7 +74,7 @@ class _Recurrence:
         return torch.cat(outputs).numpy()
 
 # %% ../../nbs/model/05_inference.ipynb #c5
-@torch.no_grad()
+@_in_float32()
 def run_network(
     network: Network,
     config: ModelConfig,

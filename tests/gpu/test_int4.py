@@ -31,6 +31,8 @@ each_kernel = pytest.mark.parametrize(
 # Enough rows for each number of tiles in a thread block, and more groups than a table holds.
 LARGE = [(3, outputs, 64, None) for outputs in (2500, 6001, 8000, 10500, 12600, 16800, 17000)]
 LARGE += [(12, 150, 8320, 128), (9, 14336, 128, 32)]
+# Wide enough that every slab is refilled, for some teams once more than for others.
+LARGE += [(16, 150, 8384, None), (1, 130, 4288, None), (9, 300, 2112, None), (12, 1700, 4096, None)]
 
 
 def require(kernel):
@@ -60,7 +62,7 @@ def test_general_kernel(dtype, transposed):
 
 @each_dtype
 def test_the_kernel_that_is_chosen(dtype):
-    check_table([*ALIGNED, *RAGGED, *LARGE[-2:], (600, 4500, 128, None)], dtype, "cuda")
+    check_table([*ALIGNED, *RAGGED, *LARGE[7:9], (600, 4500, 128, None)], dtype, "cuda")
 
 
 def test_unaligned_tokens_take_the_general_kernel():

@@ -34,6 +34,8 @@ def quantize_weights(
     "From `[N, K]`: uint8 `[N, K/2]`, and float32 scales and zero points, `[N]` or `[N, K/group_size]`."
     if num_bits != 4:
         raise ValueError(f"num_bits must be 4, not {num_bits!r}")
+    if not isinstance(weights, Tensor):
+        raise TypeError(f"weights must be a torch.Tensor, not {type(weights).__name__}")
     if weights.ndim != 2 or weights.numel() == 0 or not weights.is_floating_point():
         raise ValueError(
             f"weights must be a non-empty matrix of floats, not {weights.dtype} {list(weights.shape)}"
@@ -61,6 +63,8 @@ def dequantize_weights(
     "The weights that the codes stand for: `[N, K]`, or `[E, N, K]` for experts."
     if packed.dtype != torch.uint8 or packed.ndim < 2:
         raise ValueError(f"packed must be uint8 [..., N, K/2], not {packed.dtype} {list(packed.shape)}")
+    if not dtype.is_floating_point:
+        raise ValueError(f"dtype must be floating point, not {dtype}")
     rows = packed.shape[:-1]
     groups = scales.shape[-1] if scales.ndim == packed.ndim else 1
     if scales.shape not in (rows, (*rows, groups)) or groups < 1 or packed.shape[-1] % groups:
@@ -93,7 +97,7 @@ def quantize_weights_moe(
         raise ValueError("weights must hold at least one expert's matrix")
     parts = []
     for expert, matrix in enumerate(weights):
-        if matrix.shape != weights[0].shape:
+        if isinstance(matrix, Tensor) and matrix.shape != weights[0].shape:
             raise ValueError(
                 f"expert {expert} has shape {list(matrix.shape)}, but expert 0 {list(weights[0].shape)}"
             )

@@ -17,6 +17,15 @@ from .product import Operands, check_runs, product
 from ...checks import check_count
 
 # %% ../../../nbs/blocks/int4/02_layers.ipynb #c4
+def _autocast(x: Tensor) -> Tensor:
+    device = "cuda" if x.is_cuda else "cpu"
+    return (
+        x.to(torch.get_autocast_dtype(device))
+        if torch.is_autocast_enabled(device) and x.dtype == torch.float32
+        else x
+    )
+
+# %% ../../../nbs/blocks/int4/02_layers.ipynb #c5
 class _FourBits(nn.Module):
     packed_weights: Tensor
     scales: Tensor
@@ -28,7 +37,7 @@ class _FourBits(nn.Module):
         *rows, width = (check_count(size, name) for name, size in sizes.items())
         groups = count_groups(width, group_size)
         shape = rows if group_size is None else [*rows, groups]
-        self.group_size = group_size
+        self.group_size = None if group_size is None else int(group_size)
         self.register_buffer("packed_weights", torch.zeros(*rows, width // 2, dtype=torch.uint8))
         self.register_buffer("scales", torch.ones(shape, dtype=torch.float32))
         self.register_buffer("zero_points", torch.zeros(shape, dtype=torch.float32))
@@ -37,6 +46,8 @@ class _FourBits(nn.Module):
     def _fill(self, parts: tuple[Tensor, Tensor, Tensor], bias: Tensor | None) -> Self:
         self.packed_weights, self.scales, self.zero_points = parts
         if bias is not None:
+            if not isinstance(bias, Tensor):
+                raise TypeError(f"the bias must be a torch.Tensor, not {type(bias).__name__}")
             if bias.shape != (shape := self.packed_weights.shape[:-1]):
                 raise ValueError(f"the bias must have shape {list(shape)}, not {list(bias.shape)}")
             if not bias.isfinite().all():
@@ -56,6 +67,7 @@ class _FourBits(nn.Module):
         rules: dict[str, tuple[str, Callable[[Tensor], object]]] = {
             "packed_weights": ("uint8", lambda x: x.dtype == torch.uint8),
             "scales": ("finite", lambda x: x.isfinite().all()),
+            "bias": ("finite", lambda x: x.isfinite().all()),
             "zero_points": ("whole numbers from 0 to 15", lambda x: (x == x.round().clamp(0, 15)).all()),
         }
         for name, (rule, holds) in rules.items():
@@ -66,7 +78,7 @@ class _FourBits(nn.Module):
     def _operands(self, *runs: Tensor) -> Operands:
         return Operands(self.packed_weights, self.scales, self.zero_points, self.bias, *runs)
 
-# %% ../../../nbs/blocks/int4/02_layers.ipynb #c6
+# %% ../../../nbs/blocks/int4/02_layers.ipynb #c7
 class QuantizedLinear(_FourBits):
     "A linear layer with frozen four-bit weights, for any leading dimensions. A new one holds zeros."
 
@@ -86,16 +98,15 @@ class QuantizedLinear(_FourBits):
         if x.ndim == 0 or x.shape[-1] != self.in_features:
             raise ValueError(f"x must have shape [..., {self.in_features}], not {list(x.shape)}")
         if x.ndim == 2:
-            return product(x, self._operands())
-        return product(x.reshape(-1, self.in_features), self._operands()).view(
-            *x.shape[:-1], self.out_features
-        )
+            return product(_autocast(x), self._operands())
+        out = product(_autocast(x).reshape(-1, self.in_features), self._operands())
+        return out.view(*x.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:
         sizes = f"{self.in_features}, {self.out_features}"
         return f"{sizes}, bias={self.bias is not None}, group_size={self.group_size}"
 
-# %% ../../../nbs/blocks/int4/02_layers.ipynb #c10
+# %% ../../../nbs/blocks/int4/02_layers.ipynb #c11
 class MoEINT4(_FourBits):
     "Several experts' linear layers from `hidden_dim` to `ffn_dim`, with frozen four-bit weights."
 
@@ -142,7 +153,7 @@ class MoEINT4(_FourBits):
             )
         if check:
             check_runs(tokens_per_expert, input_offsets, len(inputs))
-        return product(inputs, self._operands(tokens_per_expert, input_offsets))
+        return product(_autocast(inputs), self._operands(tokens_per_expert, input_offsets))
 
     def extra_repr(self) -> str:
         sizes = f"{self.num_experts}, {self.hidden_dim}, {self.ffn_dim}"

@@ -11,9 +11,18 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from .format import dequantize_weights
-from ...engine import borrow, cuda_obstacle, execution, ma_core, to_dlpack
+from ma_transformer.engine import (
+    borrow,
+    cuda_obstacle,
+    execution,
+    ma_core,
+    needs_operator,
+    refuse_transforms,
+    to_dlpack,
+)
 
 # %% ../../../nbs/blocks/int4/01_product.ipynb #c4
 class Operands(NamedTuple):
@@ -117,13 +126,19 @@ class _Eager(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return _gradient(ctx, grad)
 
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Tensor:
+        raise NotImplementedError("an INT4 layer has no forward-mode derivative")
+
 
 def product(x: Tensor, operands: Operands, transposed: bool = False) -> Tensor:
     "`run_kernel`, recorded for autograd."
     out: Tensor
-    if torch.compiler.is_compiling() or type(x) is not Tensor or x.is_meta:
+    if needs_operator(x):
         out = _operator(x, *operands, transposed)
-    elif x.requires_grad and torch.is_grad_enabled():
+        return out
+    refuse_transforms("an INT4 layer")
+    if (x.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
         out = _Eager.apply(x, *operands, transposed)  # type: ignore[no-untyped-call]
     else:
         out = run_kernel(x, operands, transposed)

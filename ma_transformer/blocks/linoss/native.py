@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ...engine import borrow, execution, ma_core
+from ...engine import borrow, execution, ma_core, needs_operator
 
 # %% ../../../nbs/blocks/linoss/02_native.ipynb #c4
 def _packed(signal: Tensor) -> Tensor:
@@ -125,6 +125,6 @@ def scan_pairs(
     variant: int, a: Tensor, g: Tensor, h: Tensor, starts: Tensor | None, state: Tensor | None, bu: Tensor
 ) -> tuple[Tensor, Tensor]:
     "The filter's output and last state. `bu` is [steps, batch, modes, 2]; `starts`, uint8 [steps, batch]."
-    run: Any = _forward_op if torch.compiler.is_compiling() else _Eager.apply
+    run: Any = _forward_op if needs_operator(bu) else _Eager.apply
     result: tuple[Tensor, Tensor] = run(variant, a, g, h, starts, state, bu)
     return result

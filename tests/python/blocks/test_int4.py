@@ -140,6 +140,11 @@ def routed(counts, offsets):
         (lambda: quantize_weights(torch.ones(2, 96), group_size=64), "does not divide"),
         (lambda: MoEINT4.from_weights(torch.ones(2, 3, 4), torch.ones(3)), r"bias must have shape \[2, 3\]"),
         (lambda: blocks.dequantize_weights(torch.ones(2, 2).byte(), *torch.ones(2, 3)), "scales has shape"),
+        (lambda: blocks.dequantize_weights(*quantize_weights(torch.ones(2, 4)), dtype=torch.int32), "dtype"),
+        (
+            lambda: QuantizedLinear(4, 2, True).load_state_dict({"bias": torch.ones(2) / 0}),
+            "bias must be finite",
+        ),
         (lambda: QuantizedLinear(4, 2)(torch.ones(4, 2)), r"x must have shape \[..., 4\]"),
         (lambda: QuantizedLinear(4, 2)(torch.ones(4).double()), "not float64"),
         (lambda: routed([1, 1], [0, 1, 2]), r"input_offsets must have shape \[2\]"),

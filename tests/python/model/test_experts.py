@@ -135,3 +135,16 @@ def test_what_cannot_be_done(model, ticks):
         model.quantize().stream(weights="float16")
     with pytest.raises(ValueError, match=r"top_k \(3\) cannot be more than experts \(2\)"):
         mt.ModelConfig(experts=2, top_k=3)
+
+
+def test_autocast_leaves_a_forecast_alone(model, ticks):
+    expected = model.predict(ticks[2])
+    with torch.autocast("cpu", torch.bfloat16):
+        assert model.predict(ticks[2]).equals(expected)
+
+
+def test_quantising_keeps_the_count_of_weights_and_takes_a_numpy_size(model, tmp_path):
+    model.quantize(group_size=np.int64(32)).save(tmp_path / "small.safetensors")
+    assert repr(mt.load(tmp_path / "small.safetensors")) == repr(model).replace(
+        "0), t", "0), quantised to INT4, t"
+    )
