@@ -10,14 +10,14 @@ export CMAKE_BUILD_PARALLEL_LEVEL ?= $(shell getconf _NPROCESSORS_ONLN)
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 ENGINE = build/engine-$(shell $(BIN)/python -c 'import sys; print(sys.implementation.cache_tag)')
-FIND_TOOLS := -DCMAKE_PREFIX_PATH="$(CURDIR)/.tools/gtest;$(CURDIR)/.tools/nlohmann_json"
+FIND_TOOLS := -DCMAKE_PREFIX_PATH="$(CURDIR)/.tools/gtest/usr;$(CURDIR)/.tools/nlohmann_json/usr"
 CONFIGURE_TESTS := scripts/with-tool gtest scripts/with-tool nlohmann_json $(BIN)/cmake -S . -DMA_TESTS=ON $(FIND_TOOLS)
 # Test processes run side by side, so each takes one thread unless it asks for more.
 SIDE_BY_SIDE := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
 PYTEST := $(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 .NOTPARALLEL:
-.PHONY: help demo test lab docs figures lint sanitize stream example clean engine install dev export test-notebooks test-python test-cpp
+.PHONY: help demo test dist test-install lab docs figures lint sanitize stream example clean engine install dev export test-notebooks test-python test-cpp
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1|\2/p' Makefile | awk -F'|' '{printf "%-21s %s\n", $$1, $$2}'
@@ -55,6 +55,14 @@ example: $(VENV)/.build-tools ## build the C++ stream and its example, and repla
 	$(BIN)/cmake --build build/stream
 	build/stream/ma_replay tests/python/model/version_1.safetensors tests/python/stream/version_1.csv > build/stream/forecasts.csv
 
+dist: $(VENV)/.build-tools ## build the sdist, and from it the wheel, into dist/
+	$(INSTALL) build
+	rm -rf dist *.egg-info
+	$(BIN)/python -m build
+
+test-install: dist ## install FROM="wheel sdist git" into new environments, and run on SAMPLE=file in each
+	scripts/check-install $(if $(SAMPLE),--sample "$(SAMPLE)") $(if $(EMULATE),--emulate $(EMULATE)) $(FROM)
+
 lab: dev ## open the notebooks in JupyterLab
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) nbs/index.ipynb
 
@@ -84,7 +92,7 @@ export: dev ## write ma_transformer/ from the notebooks
 	$(BIN)/nbdev_export
 
 clean: ## remove what was compiled or rendered; keep .venv, .tools and outputs
-	rm -rf build _docs _proc ma_core.*.so
+	rm -rf build dist _docs _proc ma_core.*.so
 
 install: engine $(VENV)/.package ## the package and its engine in .venv, without the development tools
 

@@ -124,6 +124,7 @@ class _BuildInfo(TypedDict):
     isas: list[str]
     cuda: bool
     cuda_archs: str
+    cuda_absence: str  # why it was built without CUDA
 
 def _build_info() -> _BuildInfo: ...
 def _use_isa(name: str, /) -> None: ...

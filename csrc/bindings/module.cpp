@@ -22,7 +22,8 @@ static py::dict build_info() {
   using namespace py::literals;
   const std::string architectures = cuda::architectures();
   return py::dict("isa"_a = cpu::name_of(cpu::active_isa()), "isas"_a = cpu::available_isas(),
-                  "cuda"_a = !architectures.empty(), "cuda_archs"_a = architectures);
+                  "cuda"_a = !architectures.empty(), "cuda_archs"_a = architectures,
+                  "cuda_absence"_a = MA_CUDA_ABSENCE);
 }
 
 }  // namespace ma_core::bindings

@@ -1,0 +1,40 @@
+# Sets cuda_absence to the reason why the CUDA kernels are left out, or to "" if they can be built.
+# MA_CUDA=AUTO goes on without them; ON stops.
+include(CheckLanguage)
+
+string(TOUPPER "${MA_CUDA}" cuda_wish)
+if(NOT cuda_wish MATCHES "^(AUTO|ON|OFF)$")
+  message(FATAL_ERROR "MA_CUDA must be AUTO, ON or OFF, not '${MA_CUDA}'")
+endif()
+if(cuda_wish STREQUAL "OFF")
+  set(cuda_absence "MA_CUDA was OFF")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_COMPILER)
+  unset(CMAKE_CUDA_COMPILER CACHE)  # an earlier failure must not outlive its cause
+endif()
+find_program(nvcc NAMES ${CMAKE_CUDA_COMPILER} $ENV{CUDACXX} nvcc HINTS $ENV{CUDA_PATH}/bin NO_CACHE)
+if(nvcc)
+  execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE nvcc_says ERROR_QUIET)
+  string(REGEX MATCH "release ([0-9.]+)" nvcc_says "${nvcc_says}")
+  set(nvcc_release "${CMAKE_MATCH_1}")
+endif()
+
+set(cuda_absence "")
+if(NOT nvcc)
+  set(cuda_absence "no nvcc was on the path")
+elseif(nvcc_release AND nvcc_release VERSION_LESS 12)
+  set(cuda_absence "nvcc ${nvcc_release} is older than 12")
+else()
+  check_language(CUDA)
+  if(NOT CMAKE_CUDA_COMPILER)
+    set(cuda_absence "nvcc could not compile a test program (does it support this C++ compiler?)")
+  endif()
+endif()
+
+if(cuda_absence AND cuda_wish STREQUAL "ON")
+  message(FATAL_ERROR "MA_CUDA is ON, but ${cuda_absence}")
+elseif(cuda_absence AND nvcc)
+  message(WARNING "Building without CUDA, as ${cuda_absence}")
+endif()
