@@ -9,6 +9,7 @@ __all__ = ['SUITES', 'suite_folder', 'run_suite']
 import gc
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -22,7 +23,7 @@ from .harness import Settings, Suite, run_case
 from .int4 import int4_cases, moe_cases
 from .machine import describe, measure_ceilings, pick_device
 from .read import read_cases
-from .results import Results, rotate
+from .results import Results, read_results, rotate
 from .stream import stream_cases
 from .tables import case_text, number
 from .timing import Clock
@@ -48,6 +49,10 @@ def suite_folder(suite: str, out_dir: str | os.PathLike[str] | None = None) -> P
     folder = Path("outputs", f"bench_{suite}") if out_dir is None else Path(out_dir)
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file; the results need a folder")
+    for slot in (folder / "new.jsonl", folder / "old.jsonl"):
+        with suppress(FileNotFoundError, ValueError):  # a damaged slot must not cost the next run
+            if (other := read_results(slot).run["suite"]) != suite:
+                raise FileExistsError(f"{slot} holds the suite {other}, not {suite}; choose another folder")
     return folder
 
 

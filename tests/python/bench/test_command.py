@@ -75,6 +75,14 @@ def test_bad_flags_are_refused_before_anything_is_written(words, message, tmp_pa
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("words", [QUICK, ["--diff-only"]])
+def test_the_slots_of_another_suite_are_neither_replaced_nor_compared(words, tmp_path):
+    one("--out-dir", ".")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert "holds the suite attention, not bridge" in str(bench("bridge", "--out-dir", ".", *words).exception)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
 def test_a_damaged_slot_does_not_cost_the_next_run(tmp_path):
     (tmp_path / "new.jsonl").write_text(json.dumps({"version": 99}))
     result = one("--out-dir", ".")
