@@ -11,7 +11,7 @@ __all__ = ['MACoreAttention', 'MACoreAttentionFunction', 'SparseAttention', 'cre
            'resample', 'regular_hours', 'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'fit', 'load',
            'Forecaster', 'Stream', 'evaluate', 'baselines', 'backtest', 'audit']
 
-# %% ../nbs/80_api.ipynb #c2
+# %% ../nbs/80_api.ipynb #c3
 from .attn.dispatch import backends, last_backend
 from ma_transformer.attn.established import (
     MACoreAttention,
@@ -38,22 +38,6 @@ from ma_transformer.attn.patterns import (
     Window,
 )
 from .attn.reference import reference_attention
-from .data.clocks import regular_hours, resample
-from .data.convert import convert_ticks
-from .data.folder import open_ticks
-from .data.folds import walk_forward
-from .data.quality import inspect_ticks
-from .data.read import read_ticks
-from .data.simulate import simulate_ticks
-from .data.splits import split
-from .forecaster import Forecaster, load
-from .model.config import ModelConfig
-from .research.audit import audit
-from .research.backtest import backtest
-from .research.baselines import baselines
-from .research.evaluate import evaluate
-from .research.train import fit
-from .stream.live import Stream
 
 _all_ = [
     "MACoreAttention",
@@ -79,6 +63,27 @@ _all_ = [
     "Longformer",
     "BigBird",
     "Financial",
+]
+
+# %% ../nbs/80_api.ipynb #c5
+from .data.clocks import regular_hours, resample
+from .data.convert import convert_ticks
+from .data.folder import open_ticks
+from .data.folds import walk_forward
+from .data.quality import inspect_ticks
+from .data.read import read_ticks
+from .data.simulate import simulate_ticks
+from .data.splits import split
+from .forecaster import Forecaster, load
+from .model.config import ModelConfig
+from .research.audit import audit
+from .research.backtest import backtest
+from .research.baselines import baselines
+from .research.evaluate import evaluate
+from .research.train import fit
+from .stream.live import Stream
+
+_all_ = [
     "read_ticks",
     "convert_ticks",
     "open_ticks",
