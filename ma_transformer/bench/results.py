@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..files import atomic_write
+from ..files import atomic_write, write_together
 
 # %% ../../nbs/bench/02_results.ipynb #c4
 VERSION = 1
@@ -61,13 +61,10 @@ def read_results(path: str | os.PathLike[str]) -> Results:
 # %% ../../nbs/bench/02_results.ipynb #c6
 def rotate(results: Results, folder: Path) -> None:
     "Put `results` in the folder's new slot, and what was there in the old one."
-    old, new = folder / "old.jsonl", folder / "new.jsonl"
-    if new.exists():
-        with atomic_write(old) as scratch:
-            scratch.write_bytes(new.read_bytes())
-    else:
-        results.save(old)
-    results.save(new)
+    with write_together(folder, ["new.jsonl", "old.jsonl"]) as scratch:
+        results.save(scratch / "new.jsonl")
+        earlier = folder if (folder / "new.jsonl").exists() else scratch
+        (scratch / "old.jsonl").write_bytes((earlier / "new.jsonl").read_bytes())
 
 # %% ../../nbs/bench/02_results.ipynb #c9
 def _our_times(results: Results) -> dict[tuple[str, ...], Row]:

@@ -7,9 +7,11 @@ __all__ = ['app', 'main']
 
 # %% ../../nbs/cli/90_api.ipynb #c2
 import os
+from typing import Annotated
 
 import typer
 
+from .. import __version__
 from . import bench, convert, inspect, predict, replay, run
 from .common import plain_messages
 
@@ -25,6 +27,21 @@ app.command()(convert.convert)
 app.command()(predict.predict)
 app.command()(replay.replay)
 app.command()(bench.bench)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"ma-transformer {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

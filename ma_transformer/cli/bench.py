@@ -6,7 +6,6 @@
 __all__ = ['bench']
 
 # %% ../../nbs/cli/10_bench.ipynb #c2
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -16,15 +15,13 @@ from ..bench.harness import Settings
 from ..bench.results import compare, read_results
 from ..bench.suites import SUITES, run_suite, suite_folder
 from ..bench.tables import standings_text
+from .common import Device, check_output
 
 # %% ../../nbs/cli/10_bench.ipynb #c4
 def _check_output(output: Path, folder: Path) -> None:
-    "Find out before the run, and not after it, that its results cannot be written."
-    nearest = next(path for path in output.absolute().parents if path.exists())
-    if output.is_dir() or output.resolve() == folder.resolve():
-        raise IsADirectoryError(f"--output: {output} is a folder")
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise OSError(f"--output: {nearest} is not a folder that can be written to")
+    check_output("--output", output)
+    if output.resolve() == folder.resolve():
+        raise IsADirectoryError(f"--output: {output} is the folder of the slots")
     if output.resolve() == (folder / "old.jsonl").resolve():
         raise ValueError(f"--output: {output} is the slot that keeps the run before this one")
 
@@ -40,7 +37,7 @@ def _changes(folder: Path, top: int) -> str:
 def bench(
     suite: Annotated[str, Argument(help=f"{', '.join(SUITES)}.")],
     *,
-    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    device: Device = "auto",
     workload: Annotated[
         list[str] | None, Option("--workload", "--config", help="Only these workloads.")
     ] = None,
@@ -56,7 +53,7 @@ def bench(
         bool, Option("--raw-params", "--raw_params", help="For dlinoss: time the projection too.")
     ] = False,
     repeats: Annotated[int | None, Option(help="Samples; by default, what fits in a short time.")] = None,
-    warmup: Annotated[int | None, Option(help="Untimed calls first; likewise.")] = None,
+    warmup: Annotated[int | None, Option(help="Untimed calls first; by default, by time too.")] = None,
     seed: Annotated[int, Option(help="Of the inputs.")] = 0,
     out_dir: Annotated[Path | None, Option(help="For the two slots; by default outputs/bench_SUITE.")] = None,
     output: Annotated[Path | None, Option(help="A file for a copy of the results.")] = None,
@@ -98,7 +95,6 @@ def bench(
     )
     results = run_suite(suite, settings, out_dir=folder, show=lambda text: print(text, flush=True))
     if output:
-        output.parent.mkdir(parents=True, exist_ok=True)
         results.save(output)
     try:
         changes = _changes(folder, top)

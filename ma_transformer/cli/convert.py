@@ -9,15 +9,15 @@ __all__ = ['convert']
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from .common import reads_ticks
+from .common import Files, reads_ticks
 from ..data.convert import convert_ticks
 
 # %% ../../nbs/cli/04_convert.ipynb #c4
 @reads_ticks
 def convert(
-    files: Annotated[list[str], Argument(help="Files, folders or globs.")],
+    files: Files,
     *,
     out: Annotated[Path, Option(help="The folder to make.")],
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier conversion.")] = False,

@@ -10,16 +10,16 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from .common import reads_ticks
+from .common import Files, check_output, reads_ticks
 from ..data.quality import inspect_ticks
 from ..files import atomic_write
 
 # %% ../../nbs/cli/03_inspect.ipynb #c4
 @reads_ticks
 def inspect(
-    files: Annotated[list[str], Argument(help="Files, folders or globs.")],
+    files: Files,
     *,
     stale: Annotated[str, Option(help="A best quote older than this is stale.")] = "1min",
     plot: Annotated[Path | None, Option(help="A .png, .svg or .pdf of the busiest symbol.")] = None,
@@ -29,8 +29,10 @@ def inspect(
     "Show the format, the figures of each symbol, and the lines that have problems."
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot must end in .png, .svg or .pdf; got {plot}")
+    if plot:
+        check_output("--plot", plot)
     found = inspect_ticks(files, stale=stale, **reading)
     print(json.dumps(found.to_dict(), indent=1) if as_json else found)
     if plot:
         with atomic_write(plot) as scratch:
-            found.plot().savefig(scratch, format=plot.suffix[1:].lower())
+            found.plot().savefig(scratch)

@@ -7,35 +7,32 @@ __all__ = ['predict']
 
 # %% ../../nbs/cli/02_predict.ipynb #c2
 import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from .common import open_or_read, reads_ticks
+from .common import Device, Files, Model, check_output, open_or_read, reads_ticks
 from ..data.schema import is_simulated
 from ..forecaster import load
 
 # %% ../../nbs/cli/02_predict.ipynb #c4
 @reads_ticks
 def predict(
-    model: Annotated[Path, Argument(help="A model.safetensors file.")],
-    files: Annotated[list[str], Argument(help="Files, folders or globs.")],
+    model: Model,
+    files: Files,
     *,
     out: Annotated[Path | None, Option(help="A .parquet or .csv file; by default, CSV is printed.")] = None,
-    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    device: Device = "auto",
     reading: dict[str, Any],
 ) -> None:
     "Forecast every tick of the files with a saved model."
-    if (
-        out
-        and out.exists()
-        and any(Path(file).exists() and out.samefile(file) for file in [str(model), *files])
-    ):
-        raise ValueError(f"--out {out} is one of the inputs")
+    if out:
+        check_output("--out", out, [model, *files])
     forecaster, ticks = load(model, device), open_or_read(files, reading)
     if forecaster.training.get("simulated") and not is_simulated(ticks):
-        print("warning: this model was trained on simulated ticks", file=sys.stderr)
+        warnings.warn("this model was trained on simulated ticks", stacklevel=1)
     forecaster.predict(ticks, out=out or sys.stdout)
     if out:
         print(f"Wrote the forecasts of {len(ticks):,}{' simulated' * is_simulated(ticks)} ticks to {out}")

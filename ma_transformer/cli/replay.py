@@ -7,15 +7,14 @@ __all__ = ['replay']
 
 # %% ../../nbs/cli/05_replay.ipynb #c2
 import time
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from typer import Argument, Option
+from typer import Option
 
-from .common import open_or_read, reads_ticks
+from .common import Files, Model, open_or_read, reads_ticks
 from ..data.features import read_columns
 from ..data.folder import TickFolder, in_tables
 from ..data.schema import is_simulated, session_starts, time_ns
@@ -54,10 +53,10 @@ def _difference(live: NDArray[Any], batch: pd.DataFrame) -> str:
 
 @reads_ticks
 def replay(
-    model: Annotated[Path, Argument(help="A model.safetensors file.")],
-    files: Annotated[list[str], Argument(help="Files, folders or globs.")],
+    model: Model,
+    files: Files,
     *,
-    weights: Annotated[str, Option(help="How they are stored: float32 or float16.")] = "float32",
+    weights: Annotated[str, Option(help="How to hold the weights: float32 or float16.")] = "float32",
     max_cache: Annotated[int, Option(help="The most ticks that the cache may grow to hold.")] = MAX_CACHE,
     reading: dict[str, Any],
 ) -> None:

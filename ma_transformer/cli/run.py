@@ -7,30 +7,20 @@ __all__ = ['run']
 
 # %% ../../nbs/cli/01_run.ipynb #c2
 import json
-import os
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from .common import count_or_time, items, open_or_read, reads_ticks
+from .common import Device, check_output, count_or_time, items, open_or_read, reads_ticks
 from ..data.simulate import simulate_ticks
-from ..files import atomic_write
+from ..files import write_together
 from ..model.config import ModelConfig
 from ..research.study import CHEAP_BASELINES, Study, run_study
 from ..research.trainer import join_processes, process_rank
 
 # %% ../../nbs/cli/01_run.ipynb #c4
 _OUTPUTS = ("model.safetensors", "metrics.json", "report.html")
-
-
-def _check_folder(out: Path) -> None:
-    "Find out before the training, and not after it, that its results cannot be written."
-    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise OSError(f"--out: {nearest} is not a folder that can be written to")
-    if folders := [out / name for name in _OUTPUTS if (out / name).is_dir()]:
-        raise IsADirectoryError(f"--out: {folders[0]} is a folder")
 
 
 def _config(text: str) -> ModelConfig:
@@ -40,41 +30,39 @@ def _config(text: str) -> ModelConfig:
         raise ValueError(f"--config must be a JSON object of ModelConfig's fields: {error}") from None
 
 
-def _write(study: Study, ticks: Any, files: list[str], out: Path) -> None:
+def _conclude(study: Study, ticks: Any, files: list[str], out: Path) -> None:
+    "Print the scores first, so that a full disk does not take them along."
     from ma_transformer.report import describe_backend, render_report  # matplotlib is slow to import
-
-    study.model.save(out / "model.safetensors")
-    texts = {
-        "metrics.json": json.dumps(study.metrics(), indent=1, allow_nan=False),
-        "report.html": render_report(study, ticks, [Path(file).name or file for file in files]),
-    }
-    for name, text in texts.items():
-        with atomic_write(out / name) as scratch:
-            scratch.write_text(text, "utf-8", "replace")
 
     print(f"Trained in {study.seconds['fit']:.0f} s on {describe_backend(study.model.training)}.")
     print(f"\nTest IC{' on SIMULATED ticks' * study.simulated}")
     print(study.mean_scores().to_string(float_format="{:.3f}".format, na_rep="-"), *study.notes, sep="\n")
+
+    report = render_report(study, ticks, [Path(file).name or file for file in files])
+    with write_together(out, _OUTPUTS) as scratch:
+        study.model.save(scratch / "model.safetensors")
+        (scratch / "metrics.json").write_text(json.dumps(study.metrics(), indent=1, allow_nan=False))
+        (scratch / "report.html").write_text(report, "utf-8", "replace")
     print(f"\nWrote {', '.join(_OUTPUTS)} to {out}")
 
 # %% ../../nbs/cli/01_run.ipynb #c6
 @reads_ticks
 def run(
     files: Annotated[
-        list[str] | None, Argument(help="Files, folders or globs. None: simulated ticks.")
+        list[str] | None, Argument(help="Files, folders or globs; by default, simulated ticks.")
     ] = None,
     *,
     out: Annotated[Path, Option(help="The folder for the model, the metrics and the report.")],
     horizons: Annotated[str, Option(help="Counts of ticks, or times such as 500ms.")] = "10,50,100",
-    labels: Annotated[str, Option(help="change or classes; deeplob and tlob leak.")] = "change",
+    labels: Annotated[str, Option(help="change or classes; or deeplob or tlob, which leak.")] = "change",
     features: Annotated[str, Option(help="Your own columns to use as inputs.")] = "",
-    config: Annotated[str, Option(help='As {"width": 128, "pattern": {"kind": "Financial"}}.')] = "{}",
-    epochs: Annotated[int | None, Option(help="At most; by default up to 14, by the size.")] = None,
+    config: Annotated[str, Option(help='ModelConfig as JSON: {"width": 128, "layers": 3}.')] = "{}",
+    epochs: Annotated[int | None, Option(help="The most passes; by default, set by the size.")] = None,
     batch_ticks: Annotated[int, Option(help="Ticks in each training step.")] = 1024,
-    seed: int = 0,
-    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
+    seed: Annotated[int, Option(help="Of the training, and of simulated ticks.")] = 0,
+    device: Device = "auto",
     checkpoint: Annotated[Path | None, Option(help="A file to save training in and resume from.")] = None,
-    folds: Annotated[int | None, Option(help="Walk forward; by default, one 70/10/20 split.")] = None,
+    folds: Annotated[int | None, Option(help="Folds to walk forward; by default, one split.")] = None,
     embargo: Annotated[str, Option(help="Ticks or time to drop between the parts of a fold.")] = "0",
     baselines: Annotated[str, Option(help="Slower baselines to add: trees, deeplob or all.")] = "",
     latency: Annotated[str, Option(help="For the backtest: from a tick to the order's arrival.")] = "1ms",
@@ -86,7 +74,12 @@ def run(
     reading: dict[str, Any],
 ) -> None:
     "Train a model, score it beside the baselines, and write a report."
-    _check_folder(out)
+    for name in _OUTPUTS:
+        check_output("--out", out / name)
+    if checkpoint:
+        check_output("--checkpoint", checkpoint, [*(files or ()), *(out / name for name in _OUTPUTS)])
+    if reading and not files:
+        raise ValueError(f"--{next(iter(reading)).replace('_', '-')} is for reading files, and none is given")
     settings = {"config": _config(config), "device": join_processes(device), "labels": labels, "seed": seed}
     ticks: Any = open_or_read(files, reading) if files else simulate_ticks(simulate, seed)
     if process_rank()[0] == 0:
@@ -107,4 +100,4 @@ def run(
         **settings,
     )
     if study:
-        _write(study, ticks, files or [], out)
+        _conclude(study, ticks, files or [], out)

@@ -29,7 +29,7 @@ from .readers.runs import Runs
 from .readers.sessions import Assembler
 from .readers.sources import find_sources
 from .schema import DAY, run_starts, time_ns
-from ..files import atomic_write
+from ..files import atomic_write, naming, replace_folder
 
 # %% ../../nbs/data/12_convert.ipynb #c4
 _SAVE_SECONDS, _GROUP_CELLS, _LONGEST_NAME = 2.0, 1 << 19, 255
@@ -172,24 +172,25 @@ def convert_ticks(
     "Write the table that `read_ticks` would return as Parquet, in bounded memory, and open it."
     reading, out = Reading(Options.named(options)), Path(out).expanduser().resolve()
     fingerprint = _fingerprint(source, reading.options, out)
-    if _is_done(out, fingerprint, overwrite):
-        return open_ticks(out)
     work = out.with_name(f".{out.name}.partial")
+    if (work / "replaced").exists() and not out.exists():  # killed between two renames
+        (work / "replaced").rename(out)
+    if (is_done := _is_done(out, fingerprint, overwrite)) and not work.exists():
+        return open_ticks(out)
     work.mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(work / "lock").acquire(blocking=False)
     except Timeout:
         raise FileExistsError(f"out: another process is converting into {out}") from None
-    with lock:
+    with lock, naming(out):
         try:
-            conversion = _Conversion(work, reading, fingerprint)
-            conversion.read(source, out)
-            conversion.write()
-            (work / "progress.json").unlink(missing_ok=True)
+            if not is_done:
+                conversion = _Conversion(work, reading, fingerprint)
+                conversion.read(source, out)
+                conversion.write()
+                (work / "progress.json").unlink(missing_ok=True)
             if not _is_done(out, fingerprint, overwrite):
-                if out.exists():
-                    out.rename(work / "replaced")
-                (work / "ticks").rename(out)
+                replace_folder(work / "ticks", out, aside=work / "replaced")
         except BaseException as error:
             if fingerprint is None or isinstance(error, ValueError | FileNotFoundError):  # nothing to resume
                 shutil.rmtree(work)
