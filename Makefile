@@ -17,7 +17,7 @@ SIDE_BY_SIDE := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
 PYTEST := $(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 .NOTPARALLEL:
-.PHONY: help demo test dist test-install lab docs figures lint sanitize stream example clean engine install dev export test-notebooks test-python test-cpp
+.PHONY: help demo test dist test-install record-api lab docs figures lint sanitize stream example clean engine install dev export test-notebooks test-python test-cpp
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1|\2/p' Makefile | awk -F'|' '{printf "%-21s %s\n", $$1, $$2}'
@@ -87,6 +87,9 @@ lint: dev ## formatting, types, layers, the engine's stubs, and that the modules
 	$(BIN)/lint-imports
 	PYTHONPATH="$(CURDIR)" $(BIN)/mypy
 	PYTHONPATH="$(CURDIR)" $(BIN)/python -m mypy.stubtest ma_core
+
+record-api: export ## add new public names to tests/promises/public_api.txt
+	$(BIN)/python tests/promises/surface.py
 
 export: dev ## write ma_transformer/ from the notebooks
 	$(BIN)/nbdev_export

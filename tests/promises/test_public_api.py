@@ -1,0 +1,45 @@
+"""The first promise: what is public stays, and grows only on purpose."""
+
+import pytest
+from promises.surface import broken, recorded, surface
+
+
+def test_nothing_public_is_gone_or_changed():
+    changes = "\n".join(broken(recorded(), list(surface())))
+    assert not changes, f"These changes would break users' programs:\n{changes}"
+
+
+def test_additions_are_recorded():
+    added = "\n".join(sorted(set(surface()) - set(recorded())))
+    assert not added, f"Make these private, or promise them with `make record-api`:\n{added}"
+
+
+@pytest.mark.parametrize(
+    ("now", "breaks"),
+    [
+        ("f(a, b=1, *, c=2)", False),
+        ("f(a=0, b=1, d=0, *, e=0, c=2, **more)", False),
+        ("f(a, b=1, c=2)", False),
+        ("g(a, b=1, *, c=2)", True),
+        ("f", True),
+        ("f(a, b=1)", True),
+        ("f(z, b=1, *, c=2)", True),
+        ("f(a, b=5, *, c=2)", True),
+        ("f(a, b, *, c=2)", True),
+        ("f(a, *, b=1, c=2)", True),
+        ("f(a, d=0, b=1, *, c=2)", True),
+        ("f(a, b=1, *, c=2, d)", True),
+    ],
+)
+def test_what_breaks_a_call(now, breaks):
+    assert any(broken(["f(a, b=1, *, c=2)"], [now])) == breaks
+
+
+def test_what_breaks_a_command():
+    before = ["ma-transformer run", "ma-transformer run --seed = 0"]
+    assert not any(
+        broken(before, [*before, "ma-transformer run --new = 1", "ma-transformer go --to required"])
+    )
+    assert any(broken(before, before[:1]))
+    assert any(broken(before, [before[0], "ma-transformer run --seed = 1"]))
+    assert any(broken(before, [*before, "ma-transformer run --new required"]))
