@@ -68,9 +68,8 @@ inline Bundle with_pattern(const std::string& kind, const std::map<std::string, 
   return bundle;
 }
 
-// The stored model with hyper-connections whose weights are all zero.
-inline Bundle with_hyper_connections() {
-  Bundle bundle = stored_bundle();
+// A model with hyper-connections whose weights are all zero.
+inline Bundle with_hyper_connections(Bundle bundle = stored_bundle()) {
   Setting& config = child(bundle.description, "config");
   const int64_t width = config["width"].integer(1), layers = config["layers"].integer(1);
   config.add("residual").value = std::string("mhc");

@@ -103,7 +103,7 @@ TEST(Stream, TheExampleForecastsAsBatch) {
 
 TEST(Stream, AllocatesNothingInTheSteadyState) {
   const Bundle bundles[] = {
-      with_hyper_connections(),
+      with_hyper_connections(with_pattern("Window", {{"before", 63}, {"after", 0}})),
       with_pattern("Window", {{"before", 127}, {"after", 0}}),
       with_pattern("Dilated", {{"before", 9}, {"stride", 7}}),
       with_pattern("TimeWindow", {{"span", 50}}),
