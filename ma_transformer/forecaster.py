@@ -31,7 +31,7 @@ def pick_device(device: str | torch.device) -> torch.device:
     try:
         chosen = torch.device(device)
     except (RuntimeError, TypeError):
-        raise ValueError(f'device must be "auto", "cpu", "cuda" or the like; got {device!r}') from None
+        raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or the like; got {device!r}") from None
     if chosen.type != "cpu":
         accelerator = torch.accelerator.current_accelerator(check_available=True)
         if (

@@ -38,7 +38,8 @@ Model::Model(Bundle bundle, Precision precision)
       features(bundle.description["features"]) {
   const Setting &description = bundle.description, &config = description["config"];
   const std::string& labels = description["labels"].text();
-  MA_REQUIRE(labels == "change" || labels == "classes", "labels must be change or classes");
+  MA_REQUIRE(labels == "change" || labels == "classes",
+             "labels must be change or classes; deeplob and tlob leak, and are only for comparison");
   classes_ = labels == "classes";
   const std::vector<Setting>& horizons = description["horizons"].items(kMostHorizons);
   for (const Setting& horizon : horizons) {

@@ -5,7 +5,7 @@
 namespace ma_core::stream {
 namespace {
 
-// As ModelConfig.recurrent_layers.
+// As in ma_transformer/model/config.py.
 int recurrent_layers(const Setting& config, int layers) {
   const std::string mixer = config.has("mixer") ? config["mixer"].text() : "attention";
   MA_REQUIRE(mixer == "attention" || mixer == "linoss" || mixer == "hybrid",

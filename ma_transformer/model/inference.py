@@ -20,7 +20,7 @@ from torch import Tensor
 from ..data.features import Features, Featurizer
 from ..data.schema import mid_price, run_starts, time_ns
 from .bundle import Bundle, output_names
-from .config import ModelConfig, reach
+from .config import ModelConfig, reach, recurrent_layers
 from .network import Network
 
 # %% ../../nbs/model/05_inference.ipynb #c4
@@ -40,7 +40,7 @@ def history_start(
     "The earliest row that the forecast at `row`, or at any later row, attends to through all the layers."
     first = int(np.flatnonzero(run_starts(sessions[: row + 1]))[-1])
     ticks, span = reach(config.pattern) or (row, None)
-    for _ in range(config.layers - config.recurrent_layers):
+    for _ in range(config.layers - recurrent_layers(config)):
         in_time = row if span is None else first + np.searchsorted(times[first:row], int(times[row]) - span)
         row = max(min(row - ticks, int(in_time)), first)
     return row

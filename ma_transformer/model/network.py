@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..attn.layers import MultiheadAttention
 from ..data.features import Features
-from .config import ModelConfig, far_lags, reach
+from .config import ModelConfig, far_lags, reach, recurrent_layers
 from .experts import RoutedFeedForward
 from .oscillators import Oscillators
 from .residual import RESIDUALS
@@ -25,7 +25,7 @@ class Block(nn.Module):
 
     def __init__(self, config: ModelConfig, tick_seconds: float, number: int) -> None:
         super().__init__()
-        recurrent = number < config.recurrent_layers
+        recurrent = number < recurrent_layers(config)
         width, hidden = config.width, config.width * config.ff_mult
         self.norm = nn.LayerNorm(width, elementwise_affine=False)
         if recurrent:
@@ -114,7 +114,7 @@ class Network(nn.Module):
         super().__init__()
         self.needs_times = config.decay or config.pattern.needs_times
         self.embed = nn.Linear(len(features.inputs), config.width)
-        self.recurrent_layers, self.residual = config.recurrent_layers, RESIDUALS[config.residual]
+        self.recurrent_layers, self.residual = recurrent_layers(config), RESIDUALS[config.residual]
         self.blocks = nn.ModuleList(Block(config, tick_seconds, n) for n in range(config.layers))
         self.norm = nn.LayerNorm(config.width, elementwise_affine=False)
         self.head = nn.Linear(config.width, outputs)

@@ -12,14 +12,13 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..checks import duration_ns
+from ..checks import check_number, duration_ns
 from ..data.folder import TickFolder
 from ..data.schema import book_columns, is_simulated, mid_price, session_starts, time_ns
 from .evaluate import aligned, top_of_book
@@ -121,10 +120,12 @@ class Backtest:
         return self.summary()["net"]
 
     def summary(self) -> dict[str, float]:
+        "The count of fills as `trades`, then `gross`, `spread_cost`, `fees` and `net`."
         return _summary(self.trades)
 
     def by_latency(self, latencies: Sequence[Any] = LATENCIES) -> pd.DataFrame:
         "The summary of the same signals at other latencies."
+        latencies = [latencies] if np.ndim(latencies) == 0 else latencies
         lines = [self._summary_at(latency) for latency in latencies]
         return pd.DataFrame(lines, pd.Index(map(str, latencies), name="latency"))
 
@@ -157,12 +158,10 @@ class Backtest:
 # %% ../../nbs/research/13_backtest.ipynb #c6
 def check_costs(latency: Any, fee_bps: Any, threshold: float | None) -> int:
     "The latency in nanoseconds, once all three have been checked."
-    if threshold is not None and not (isinstance(threshold, Real) and 0 <= threshold < math.inf):
-        raise ValueError(f"threshold must be None, or at least 0 in price units; got {threshold!r}")
-    if not isinstance(fee_bps, Real) or not math.isfinite(fee_bps):
-        raise ValueError(f"fee_bps must be a number of basis points, negative for a rebate; got {fee_bps!r}")
-    zero = re.fullmatch(r"0+(\.0*)? ?[a-z]*|0 days 00:00:00|0:00:00", str(latency))
-    return 0 if zero else duration_ns(latency, "latency")
+    if threshold is not None:
+        check_number(threshold, "threshold", 0)
+    check_number(fee_bps, "fee_bps")
+    return 0 if re.fullmatch(r"0+(\.0*)?", str(latency)) else duration_ns(latency, "latency", zero=True)
 
 
 def _why_no_trade(forecast: Floats, limit: Floats, signal: Floats) -> str:
@@ -192,8 +191,7 @@ def backtest(
         raise ValueError(f"forecast must be one column, such as forecast[{frame.columns[0]!r}]")
     if re.fullmatch(r"h.+_(down|flat|up)", str(frame.columns[0])):
         raise ValueError("forecast is a probability; trade P(up) - P(down), with a threshold")
-    if not (isinstance(size, Real) and 0 < size < math.inf):
-        raise ValueError(f"size must be a positive number; got {size!r}")
+    size = check_number(size, "size", positive=True)
     values, fee = frame.to_numpy()[:, 0], fee_bps / 1e4
     cost = (ticks["ask_px_00"] - ticks["bid_px_00"]).to_numpy() + 2 * fee * np.abs(mid_price(ticks))
     limit = cost.clip(0) if threshold is None else np.full(len(ticks), threshold)

@@ -17,6 +17,7 @@ from ..checks import check_seed
 from ..data.features import Featurizer
 from ..data.folder import TickFolder, in_tables
 from ..data.labels import Horizon, check_horizons
+from ..forecaster import pick_device
 from .deeplob import fit_deeplob
 from .examples import POOL_ROWS, Examples, Pools, Task, fit_task
 from .overlap import warn_of_overlap
@@ -77,7 +78,9 @@ def _labelled(examples: Examples, column: int) -> Labelled:
 
 
 def check_baselines(which: Iterable[str] | str) -> list[str]:
-    names = list(dict.fromkeys([which] if isinstance(which, str) else which))
+    names = list(
+        dict.fromkeys(which if isinstance(which, Iterable) and not isinstance(which, str) else [which])
+    )
     if unknown := [name for name in names if name not in (*_LEARNERS, "deeplob")]:
         raise ValueError(f"there is no baseline {unknown[0]!r}; choose from {', '.join(_LEARNERS)}, deeplob")
     return names
@@ -131,6 +134,6 @@ def baselines(
     names, horizons, seed = check_baselines(which), check_horizons(horizons), check_seed(seed)
     parts = {"train": train, "valid": valid, "test": test}
     warn_of_overlap(2, **{name: Pools(part, name).ticks for name, part in parts.items()})
-    tables = in_tables(test, POOL_ROWS, "test")
+    tables, device = in_tables(test, POOL_ROWS, "test"), pick_device(device)
     forecasts = list(map(fit_baselines(train, valid, horizons, names, features, seed, device), tables))
     return {name: pd.concat([part[name] for part in forecasts]) for name in names}

@@ -18,8 +18,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ..blocks.linoss.layers import DampedLinOSSClassifier
+from ..checks import check_count, check_number, check_seed
 from ..data.series.collate import Batch, infinite, series_loader
 from ..data.series.uea import UEA
+from ..forecaster import pick_device
 
 # %% ../../nbs/research/30_classify.ipynb #c4
 @dataclass(frozen=True)
@@ -38,6 +40,13 @@ class Recipe:
     check_every: int = 100  # steps between scores on the validation set, if there is one
     patience: int = 10  # stop after so many of those without a new best
     options: dict[str, Any] = field(default_factory=lambda: {"theta_max": 0.3})  # for the blocks
+
+    def __post_init__(self) -> None:
+        sizes = "hidden_dim", "ssm_size", "num_blocks"
+        for name in (*sizes, "stride", "steps", "batch_size", "check_every", "patience"):
+            check_count(getattr(self, name), name)
+        for name in ("lr", "smoothing", "distort"):
+            check_number(getattr(self, name), name, 0, positive=name == "lr")
 
 # %% ../../nbs/research/30_classify.ipynb #c5
 def _distorted(values: Tensor, mask: Tensor, strength: float) -> Tensor:
@@ -88,20 +97,29 @@ class SeriesClassifier(nn.Module):
         ) / len(dataset)
 
 
-def _check(name: str, dataset: UEA, classes: list[str]) -> None:
+def _check(name: str, dataset: UEA, classes: list[str] | None = None) -> None:
+    if not isinstance(dataset, UEA):
+        raise TypeError(f"{name} must be a UEA data set, not {type(dataset).__name__}")
     if not len(dataset) or not dataset.classes or dataset.view != "raw":
         raise ValueError(f"{name} must hold series with class labels, in the view 'raw'")
-    if dataset.classes != classes:
+    if classes is not None and dataset.classes != classes:
         raise ValueError(f"{name} has the classes {dataset.classes}, but the model has {classes}")
 
 # %% ../../nbs/research/30_classify.ipynb #c6
 def fit_classifier(
-    train: UEA, valid: UEA | None = None, recipe: Recipe | None = None, *, seed: int = 0, device: str = "cpu"
+    train: UEA,
+    valid: UEA | None = None,
+    recipe: Recipe | None = None,
+    *,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
 ) -> SeriesClassifier:
     "The model after the last step, or with `valid`, at its best score there."
-    recipe = recipe or Recipe()
-    _check("train", train, train.classes)
-    with torch.random.fork_rng([] if device == "cpu" else None):
+    recipe, seed, device = recipe or Recipe(), check_seed(seed), pick_device(device)
+    _check("train", train)
+    if valid is not None:
+        _check("valid", valid, train.classes)
+    with torch.random.fork_rng([] if device.type == "cpu" else None):
         torch.manual_seed(seed)
         model = SeriesClassifier(train.classes, train[0]["values"].shape[1], recipe).to(device)
         optimizer = torch.optim.Adam(model.parameters(), recipe.lr)
@@ -155,7 +173,7 @@ def follow_paper(
     recipe: Recipe | None = None,  # by default, that of PAPER_RECIPES
     *,
     seeds: Sequence[int] = (2345, 3456, 4567, 5678, 6789),
-    device: str = "cpu",
+    device: str | torch.device = "cpu",
 ) -> pd.DataFrame:
     "For each seed, the validation and test accuracy of the model that validated best."
     if recipe is None and name not in PAPER_RECIPES:

@@ -6,12 +6,14 @@
 __all__ = ['Floats', 'top_of_book', 'aligned', 'Tally', 'evaluate']
 
 # %% ../../nbs/research/10_evaluate.ipynb #c2
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ..checks import check_number
 from ..data.folder import TickFolder
 from ma_transformer.data.labels import (
     CLASSES,
@@ -167,7 +169,7 @@ def _groups(ticks: pd.DataFrame, by: str) -> "pd.Series[Any]":
         )
         return pd.Series(pd.cut(relative, [-np.inf, 0.79, 1.26, np.inf], labels=["narrow", "usual", "wide"]))
     if by not in ticks:
-        raise ValueError(f'by must be "hour", "spread" or a column such as "symbol"; got {by!r}')
+        raise ValueError(f"by must be 'hour', 'spread' or a column such as 'symbol'; got {by!r}")
     return pd.Series(ticks[by])
 
 # %% ../../nbs/research/10_evaluate.ipynb #c7
@@ -177,7 +179,9 @@ class Tally:
     def __init__(
         self, by: str | None = None, labels: str | None = None, threshold: float = THRESHOLD
     ) -> None:
-        self.by, self.labels, self.threshold = by, labels, threshold
+        if not isinstance(by, Hashable):
+            raise TypeError(f"by must be one name, not {type(by).__name__}")
+        self.by, self.labels, self.threshold = by, labels, check_number(threshold, "threshold", 0)
         self._sums: dict[Horizon, dict[Any, list[Floats]]] = {}
 
     def add(self, forecast: "pd.DataFrame | pd.Series[float]", ticks: pd.DataFrame) -> "Tally":

@@ -34,6 +34,8 @@ def _mean_weights(layer: MultiheadAttention, h: Tensor, keywords: dict[str, Any]
 @torch.no_grad()
 def attention_by_lag(model: Forecaster, ticks: pd.DataFrame) -> pd.DataFrame:
     "One row for each lag that the pattern shows, and one column for each head, which adds up to 1."
+    if not isinstance(model, Forecaster):
+        raise TypeError(f"model must be what fit or load returned, not {type(model).__name__}")
     ticks = check_ticks(ticks)
     session = session_starts(ticks).cumsum()
     ticks = ticks[session == np.bincount(session).argmax()].iloc[:_ROWS]
@@ -56,7 +58,7 @@ def attention_by_lag(model: Forecaster, ticks: pd.DataFrame) -> pd.DataFrame:
             hook.remove()
     columns = {
         f"layer {n}, head {m}": heads[head]
-        for n, heads in enumerate(found, model.config.recurrent_layers + 1)
+        for n, heads in enumerate(found, model.network.recurrent_layers + 1)
         for m, head in enumerate(heads, 1)
     }
     return pd.DataFrame(columns)

@@ -21,11 +21,12 @@ from torch import Tensor
 from tqdm import tqdm
 
 from ..attn.dispatch import backends, last_backend
-from ..checks import check_count, check_seed
+from ..checks import check_count, check_number, check_seed
 from ..data.folder import TickFolder
 from ..data.labels import Horizon, check_horizons, check_kind
 from ..data.schema import is_simulated
 from ..forecaster import Forecaster
+from ..model.bundle import check_path
 from ..model.config import ModelConfig
 from ..model.inference import run_network
 from ..model.network import Network
@@ -61,10 +62,12 @@ class _Plan(NamedTuple):
 def _plan(pools: Pools, epochs: int | None, seed: int, batch_ticks: int, learning_rate: float) -> _Plan:
     if epochs is None:
         epochs = min(max(round(_TICKS_TO_SEE / pools.rows), 1), _MOST_EPOCHS)
-    if not (isinstance(learning_rate, int | float) and 0 < learning_rate < math.inf):
-        raise ValueError(f"learning_rate must be a positive number; got {learning_rate!r}")
-    rounds = check_count(epochs, "epochs") * pools.count
-    return _Plan(rounds, check_seed(seed), check_count(batch_ticks, "batch_ticks"), float(learning_rate))
+    return _Plan(
+        check_count(epochs, "epochs") * pools.count,
+        check_seed(seed),
+        check_count(batch_ticks, "batch_ticks"),
+        check_number(learning_rate, "learning_rate", positive=True),
+    )
 
 
 def _rate_share(step: int, done: float) -> float:
@@ -118,7 +121,7 @@ class _Fit:
         self.ridge = fit_ridge(task, network.linear, sample)
         self.ridge_out = network.linear.regressors(valid.x[None], valid.sessions[None])[0] @ self.ridge
         self.trainer, self.crop = Trainer(network, task, device), crop_length(config.pattern, sample)
-        if config.recurrent_layers:
+        if network.recurrent_layers:
             self.crop = max(self.crop, LONGEST_MEMORY)
         self.noise = _LOSS_NOISE * math.sqrt(ticks_per_observation(task).mean() / len(valid.x))
 
@@ -224,11 +227,14 @@ def fit(
     progress: bool | None = None,  # by default, a bar is shown in a terminal or a notebook
 ) -> Forecaster:
     "Train a model to forecast the change of the mid at each horizon."
+    if isinstance(horizons, pd.DataFrame | TickFolder):
+        raise TypeError(
+            "horizons must not be ticks: fit takes train and valid, and the test ticks go to predict"
+        )
     horizons, labels = check_horizons(horizons), check_kind(labels)
     if not isinstance(config := ModelConfig() if config is None else config, ModelConfig):
         raise TypeError(f"config must be a ModelConfig, not {type(config).__name__}")
-    if not isinstance(checkpoint, str | os.PathLike | None):
-        raise TypeError(f"checkpoint must be the path of a file, not {type(checkpoint).__name__}")
+    checkpoint = None if checkpoint is None else check_path(checkpoint, "checkpoint")
     pools, valid_pools = Pools(train, "train"), Pools(valid, "valid", _VALID_ROWS)
     plan, device = _plan(pools, epochs, seed, batch_ticks, learning_rate), join_processes(device)
     warn_of_overlap(3, train=pools.ticks, valid=valid_pools.ticks)

@@ -32,6 +32,8 @@ _PACKED: WeakValueDictionary[tuple[bytes, bool, str], ma_core._StreamModel] = We
 
 
 def _packed(bundle: Bundle, half: bool) -> ma_core._StreamModel:
+    if not isinstance(bundle, Bundle):
+        raise TypeError(f"model must be what fit or load returned, not {type(bundle).__name__}")
     text = json.dumps(describe(bundle) | {"training": None})
     tensors = safetensors.torch.save(
         {name: tensor.cpu().contiguous() for name, tensor in bundle.network.state_dict().items()}

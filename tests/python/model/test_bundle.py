@@ -88,3 +88,17 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="no space"):
         mt.load(STORED).save(path)
     assert list(path.parent.iterdir()) == [path] and path.read_bytes() == b"old"
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    small_model().save("~/model.safetensors")
+    assert [path.name for path in tmp_path.iterdir()] == ["home"]
+    assert mt.load("~/model.safetensors").config == small_model().config
+
+
+def test_settings_may_be_left_out_but_not_misspelt():
+    assert mt.ModelConfig.from_dict({"width": 32}) == mt.ModelConfig(width=32)
+    with pytest.raises(ValueError, match="no setting 'wdth'"):
+        mt.ModelConfig.from_dict({"wdth": 32})

@@ -87,11 +87,23 @@ def test_net_is_the_cash_left_and_later_ticks_change_no_earlier_trade():
     early = [part.trades[part.trades.index < 1999][["quantity", "price"]] for part in (result, other)]
     assert len(early[0]) > 20 and early[0].equals(early[1])
     assert result.by_latency(["50ms", "10s"])["gross"].tolist()[0] == result.gross
+    assert result.by_latency("50ms")["gross"].tolist() == [result.gross]
 
 
 @pytest.mark.parametrize(
     "name, value",
-    [("latency", 5), ("latency", "-1ms"), ("fee_bps", np.nan), ("threshold", -1), ("size", 0), ("size", "1")],
+    [
+        ("latency", 5),
+        ("latency", "-1ms"),
+        ("fee_bps", np.nan),
+        ("threshold", -1),
+        ("size", 0),
+        ("size", "1"),
+        ("latency", "0foo"),
+        ("size", True),
+        ("fee_bps", True),
+        ("threshold", False),
+    ],
 )
 def test_bad_settings(name, value):
     with pytest.raises((ValueError, TypeError), match=name):

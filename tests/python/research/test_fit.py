@@ -233,6 +233,9 @@ def test_a_batch_holds_its_rows_or_their_mirror_image(at_once, monkeypatch):
         ({"epochs": 0}, "epochs must be at least 1"),
         ({"seed": -1}, "seed must be"),
         ({"device": "gpu"}, "device must be"),
+        ({"learning_rate": True}, "learning_rate must be a number"),
+        ({"checkpoint": True}, "checkpoint must be the path"),
+        ({"horizons": TICKS}, "the test ticks go to predict"),
         ({"learning_rate": 0}, "learning_rate must be"),
     ],
 )
