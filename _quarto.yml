@@ -1,14 +1,15 @@
+# nbs/_quarto.yml is a link to this file, for nbdev. scripts/docs_sidebar.py writes sidebar.yml.
 project:
   type: website
 
 format:
   html:
-    theme: cosmo
-    css: styles.css
+    theme: [cosmo, styles.scss]
     toc: true
     tbl-colwidths: false
     html-math-method: mathml
     grid:
+      sidebar-width: 300px
       body-width: 950px
 
 website:

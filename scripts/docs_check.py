@@ -1,5 +1,5 @@
-"""Fails if the rendered site, or the README, has a broken link or anchor, a missing image, markup that was
-not rendered, a stored warning or a wall of output. Links to other sites are not followed.
+"""Fails if the rendered site, or the README, has a broken link or anchor, a missing picture, markup that
+was not rendered, a stored warning or a wall of output. Links to other sites are not followed.
 """
 
 import json
@@ -10,10 +10,13 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from bs4 import BeautifulSoup
+from docs_sidebar import address
 
 ROOT = Path(__file__).resolve().parents[1]
 MOST_LINES, MOST_CHARACTERS = 45, 5000  # of one output
 DIRECTIVE = re.compile(r"^#\| ?\w.*", re.MULTILINE)
+SHOWS = re.compile(r"^(print\(|\S.*(subplots|\.plot)\()", re.MULTILINE)
+UNSEEN = re.compile(r"^#\| ?(export|hide|gpu)", re.MULTILINE)
 MARKUP = re.compile(
     r":::|```|\]\(\S+\)|\{[.#][\w.]+\}|\|:?--+:?\||\*\*\w|\$\$|\\(frac|sum|text)\b|^#+ \w", re.M
 )
@@ -21,6 +24,8 @@ MARKUP = re.compile(
 
 def _faults(page: BeautifulSoup) -> Iterator[str]:
     "What is wrong within a page. This takes the page apart."
+    for folded in page.select(".cell-output details"):
+        folded.extract()
     for output in page.select(".cell-output"):
         text = "".join(part.get_text() for part in output.select("pre")).strip()
         longest = max(
@@ -42,8 +47,20 @@ def _faults(page: BeautifulSoup) -> Iterator[str]:
             yield f"raw markup: {prose[found.start() : found.start() + 40]!r}"
 
 
+def _not_run(notebook: Path) -> Iterator[str]:
+    "The site shows stored outputs, so a cell that was changed and not run again loses its picture."
+    for cell in json.loads(notebook.read_text())["cells"]:
+        source = "".join(cell["source"])
+        if cell.get("outputs") == [] and SHOWS.search(source) and not UNSEEN.search(source):
+            yield f"no stored output for {source[-40:]!r}; run the notebook"
+
+
 def problems(site: Path, readme: Path) -> Iterator[str]:
     "Each problem, with its page."
+    for notebook in sorted((readme.parent / "nbs").rglob("*.ipynb")):
+        if ".ipynb_checkpoints" not in notebook.parts:
+            yield from (f"{notebook.relative_to(readme.parent)}: {fault}" for fault in _not_run(notebook))
+
     anchors: dict[Path, set[str]] = {}
     links: list[tuple[Path, str]] = []
     for path in sorted(site.rglob("*.html")):
@@ -59,7 +76,7 @@ def problems(site: Path, readme: Path) -> Iterator[str]:
             continue
         target = (path.parent / unquote(parts.path)).resolve() if parts.path else path
         if path == readme and target.suffix == ".ipynb":
-            target = site / target.relative_to(readme.parent / "nbs").with_suffix(".html")
+            target = site / address(target.relative_to(readme.parent / "nbs"))
         name = readme.name if path == readme else path.relative_to(site)
         if not target.exists() or (path != readme and not target.is_relative_to(site)):
             yield f"{name}: {link} does not exist"

@@ -28,7 +28,7 @@ def _signature(node: Definition, lines: list[str]) -> str:
             shown += _head(member, lines)
         elif isinstance(member, ast.AnnAssign) and not ast.unparse(member.target).startswith("_"):
             shown += lines[member.lineno - 1 : member.end_lineno]
-    marks = [f"@{ast.unparse(mark)}" for mark in node.decorator_list]
+    marks = [f"@{mark}" for mark in map(ast.unparse, node.decorator_list) if not mark.startswith("_")]
     return "\n".join([*marks, dedent("\n".join(shown)).rstrip()])
 
 

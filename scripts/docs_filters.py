@@ -40,3 +40,10 @@ def show_reference(cell: Any) -> None:
     "An nbdev processor that puts a module's public names in the place of `<!-- reference: MODULE -->`."
     if cell.cell_type == "markdown" and cell.source:
         cell.source = re.sub(r"<!-- reference: (\S+) -->", lambda found: reference(found[1]), cell.source)
+
+
+def inline_html(cell: Any) -> None:
+    "An nbdev processor. Quarto takes an HTML output for a widget, and has its page fetch scripts from a CDN."
+    for output in cell.get("outputs", []):
+        if html := output.get("data", {}).pop("text/html", None):
+            output["data"]["text/markdown"] = ["``````{=html}\n", *html, "\n``````"]

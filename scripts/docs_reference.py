@@ -24,25 +24,34 @@ def _title(notebook: str) -> str:
     return "".join(first_cell["source"]).splitlines()[0].lstrip("# ")
 
 
-def _shown(name: str, thing: Any) -> str:
-    source = Path(inspect.getfile(thing)).read_text()
-    (node,) = (node for node in public(ast.parse(source).body) if node.name == thing.__name__)
-    bases = thing.__mro__[1:] if isinstance(thing, type) else ()
-    own = {member for member in vars(thing) if not any(hasattr(base, member) for base in bases)}
-    text = entry(node, source.splitlines(), own | {"forward"})
-    return text.replace(f"def {thing.__name__}(", f"def {name}(", 1)
-
-
-def _returned(thing: Any) -> Any:
-    "The class of our own that a function returns, if the package has no other name for it."
-    kind = getattr(thing, "__annotations__", {}).get("return")
+def _is_internal(kind: Any) -> bool:
+    "Whether this is a class of our own that no public module names."
     if not isinstance(kind, type) or not kind.__module__.startswith("ma_transformer."):
-        return None
-    parts = kind.__module__.split(".")
-    named = any(
-        hasattr(importlib.import_module(".".join(parts[:n])), kind.__name__) for n in (1, 2) if n < len(parts)
+        return False
+    package = ".".join(kind.__module__.rpartition(".")[0].split(".")[:2])
+    return not any(
+        hasattr(importlib.import_module(name), kind.__name__) for name in ("ma_transformer", package)
     )
-    return None if named else kind
+
+
+def _shown(name: str, thing: Any) -> str:
+    source, constants = Path(inspect.getfile(thing)).read_text(), vars(inspect.getmodule(thing))
+    (node,) = (node for node in public(ast.parse(source).body) if node.name == thing.__name__)
+    bases = thing.__mro__[1:-1] if isinstance(thing, type) else ()
+    own = {member for member in vars(thing) if not any(hasattr(base, member) for base in bases)}
+    text = entry(node, source.splitlines(), own | {"forward"}).replace(
+        f"def {thing.__name__}(", f"def {name}(", 1
+    )
+    text = re.sub(  # a default that has a name is shown by its value
+        r"(?<= = )_?[A-Z][A-Z_]+\b",
+        lambda found: repr(constants[found[0]]) if found[0] in constants else found[0],
+        text,
+    )
+    if bases and all(map(_is_internal, bases)):
+        text += f"It inherits:\n\n{_shown(bases[0].__name__, bases[0])}"
+    if _is_internal(returned := getattr(thing, "__annotations__", {}).get("return", Any)):
+        text += f"It returns:\n\n{_shown(returned.__name__, returned)}"
+    return text
 
 
 def _engine() -> str:
@@ -68,7 +77,5 @@ def reference(module_name: str) -> str:
     for name in names:
         thing, notebook = things[name], _notebook(things[name])
         text += f"### `{name}` {{#{module_name}.{name}}}\n\n{_shown(name, thing)}"
-        if returned := _returned(thing):
-            text += f"It returns:\n\n{_shown(returned.__name__, returned)}"
         text += f"[In the manual: [{_title(notebook)}]({notebook})]{{.source}}\n\n"
     return text

@@ -4,7 +4,9 @@ A pattern is a glob under nbs/, without `.ipynb`. A notebook goes to the pattern
 else to the first that matches it. One that no pattern matches, or a pattern with no notebook, is an error.
 """
 
+import re
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +70,11 @@ CONTENTS: Contents = [
 ]
 
 
+def address(notebook: Path) -> Path:
+    "Where nbdev puts a notebook's page: it drops the number."
+    return notebook.with_name(re.sub(r"^\d+[a-zA-Z0-9]*_", "", notebook.name.lower())).with_suffix(".html")
+
+
 def _patterns(contents: Contents) -> list[str]:
     return [each for item in contents for each in ([item] if isinstance(item, str) else _patterns(item[1]))]
 
@@ -76,6 +83,9 @@ def pages(nbs: Path = NBS, contents: Contents = CONTENTS) -> dict[str, list[str]
     "The notebooks of each pattern, in the order of the manual."
     patterns = _patterns(contents)
     left = {path for path in nbs.rglob("*.ipynb") if ".ipynb_checkpoints" not in path.parts}
+    shared = [page for page, count in Counter(map(address, left)).items() if count > 1]
+    if shared:
+        raise ValueError(f"two notebooks would both become {shared[0].relative_to(nbs)}; rename one")
     found = {}
     for pattern in sorted(patterns, key=lambda pattern: "*" in pattern):
         taken = left & set(nbs.glob(f"{pattern}.ipynb"))

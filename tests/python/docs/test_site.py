@@ -18,12 +18,14 @@ def script(monkeypatch):
     return importlib.import_module
 
 
-def problems(script, folder, body="", readme="", indexed=("a.html", "b.html")):
+def problems(script, folder, body="", readme="", code="x = 1", indexed=("a.html", "b.html")):
     site = folder / "_docs"
     site.mkdir()
     (site / "a.html").write_text(f"<main>{body}</main>")
     (site / "b.html").write_text('<main><h2 id="here">Here</h2></main>')
     (site / "search.json").write_text(json.dumps([{"href": name} for name in indexed]))
+    (folder / "nbs").mkdir()
+    (folder / "nbs" / "01_b.ipynb").write_text(json.dumps({"cells": [{"source": code, "outputs": []}]}))
     (folder / "README.md").write_text(readme)
     return list(script("docs_check").problems(site, folder / "README.md"))
 
@@ -31,7 +33,7 @@ def problems(script, folder, body="", readme="", indexed=("a.html", "b.html")):
 def test_a_sound_site_passes(script, tmp_path):
     body = '<a href="b.html#here">b</a> <a href="https://example.org/x">out</a>'
     body += "<code>#| gpu</code> <pre>a **b</pre>"
-    assert problems(script, tmp_path, body, "[b](nbs/b.ipynb#here)") == []
+    assert problems(script, tmp_path, body, "[b](nbs/01_b.ipynb#here)") == []
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,8 @@ def test_a_sound_site_passes(script, tmp_path):
         ({"body": '<div class="cell-output cell-output-stderr"><pre>oh</pre></div>'}, "stored warning"),
         ({"body": '<div class="cell-output"><pre>&lt;Figure size 1x1&gt;</pre></div>'}, "picture"),
         ({"readme": "[c](nbs/c.ipynb)"}, "README.md: nbs/c.ipynb does not exist"),
-        ({"readme": "[b](nbs/b.ipynb#there)"}, "no anchor"),
+        ({"readme": "[b](nbs/01_b.ipynb#there)"}, "no anchor"),
+        ({"code": "result.plot();"}, "no stored output"),
         ({"indexed": ["a.html"]}, "b.html: not in the search index"),
     ],
 )
@@ -69,6 +72,9 @@ def test_an_exact_name_wins_over_a_glob(script, tmp_path):
         ValueError, match=r"c\.ipynb has no place in the sidebar; no notebook is left for 'd'"
     ):
         pages(tmp_path, ["a", "b", "d"])
+    (tmp_path / "01_a.ipynb").touch()
+    with pytest.raises(ValueError, match=r"both become a\.html"):
+        pages(tmp_path, ["*"])
 
 
 @pytest.mark.parametrize(
@@ -78,3 +84,8 @@ def test_the_reference_has_every_public_name(script, name):
     assert f"<!-- reference: {name} -->" in (ROOT / "nbs" / "04_reference.ipynb").read_text()
     headings = re.findall(r"^### `(\w+)`", script("docs_reference").reference(name), re.MULTILINE)
     assert sorted(headings) == sorted(importlib.import_module(name).__all__)
+
+
+def test_the_reference_shows_defaults_by_value_and_inherited_members(script):
+    text = script("docs_reference").reference("ma_transformer")
+    assert "max_cache: int = 1048576" in text and "def is_causal(" in text and "class Backtest" in text
