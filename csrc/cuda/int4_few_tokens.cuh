@@ -16,6 +16,31 @@ constexpr int kWarpTiles = 4;
 template <int kTokens>
 using PartialSums = float4[kTokens / 8][32];
 
+// A cheaper decoder, for rows with one scale. The smallest 256 numbers of type T are evenly spaced, so from
+// either half of a byte, masked, one multiply-add gives (code - zero point) * kUnit exactly. A word then
+// needs one shift, not three.
+template <class T>
+struct RowDecoder {
+  using Pair = typename Decoder<T>::Pair;
+  static constexpr float kUnit = Decoder<T>::kHalf ? 0x1p-9f : 0x1p-6f;
+  static constexpr uint32_t kForLow = Decoder<T>::kHalf ? 0x78007800 : 0x7f007f00;   // 2^15 or 2^127
+  static constexpr uint32_t kForHigh = Decoder<T>::kHalf ? 0x68006800 : 0x7d007d00;  // a sixteenth of that
+
+  uint32_t offset;
+
+  static MA_DEVICE RowDecoder of(float zero_point) {
+    return {pack_pair<T>(-kUnit * zero_point, -kUnit * zero_point)};
+  }
+  // The codes `pair` and `pair + 4` of a word.
+  MA_DEVICE uint32_t decode(uint32_t word, int pair) const {
+    const uint32_t codes = word >> pair / 2 * 8 & (pair % 2 ? 0x00f000f0 : 0x000f000f);
+    const uint32_t factor = pair % 2 ? kForHigh : kForLow;
+    const Pair weights = __hfma2(reinterpret_cast<const Pair&>(codes), reinterpret_cast<const Pair&>(factor),
+                                 reinterpret_cast<const Pair&>(offset));
+    return reinterpret_cast<const uint32_t&>(weights);
+  }
+};
+
 template <class T, bool kGrouped, int kTokens>
 class FewTokens {
  public:
@@ -24,7 +49,7 @@ class FewTokens {
   MA_DEVICE FewTokens(const Job& job, int base, Read zero_point) : job_(job), base_(base) {
 #pragma unroll
     for (int n = 0; n < 2 * kWarpTiles && !kGrouped; ++n)
-      decoders_[n] = Decoder<T>::of(zero_point(base + 8 * n + lane_id() / 4));
+      decoders_[n] = RowDecoder<T>::of(zero_point(base + 8 * n + lane_id() / 4));
   }
 
   // `read(n, word)` gives 8 of the lane's columns of token 8 * n + lane / 4. A token that does not exist may
@@ -44,18 +69,18 @@ class FewTokens {
   template <class Table>
   MA_DEVICE void add(int tile, uint4 upper, uint4 lower, const Table& table, int column) {
     const uint32_t codes[2][4] = {{upper.x, upper.y, upper.z, upper.w}, {lower.x, lower.y, lower.z, lower.w}};
-    Decoder<T> decoders[2];
+    Decoder<T> of_group[2];
 #pragma unroll
-    for (int i = 0; i < 2; ++i)
-      decoders[i] =
-          kGrouped ? table.decoder(base_ + 16 * tile + 8 * i, column, job_) : decoders_[2 * tile + i];
+    for (int i = 0; i < 2 && kGrouped; ++i)
+      of_group[i] = table.decoder(base_ + 16 * tile + 8 * i, column, job_);
 #pragma unroll
     for (int step = 0; step < 8; ++step) {
       const int word = step / 2, pair = step % 2 * 2;
       uint32_t left[4];
 #pragma unroll
       for (int e = 0; e < 4; ++e)
-        left[e] = decoders[e % 2].template decode<kGrouped>(codes[e % 2][word] >> 4 * (pair + e / 2));
+        left[e] = kGrouped ? of_group[e % 2].template decode<true>(codes[e % 2][word] >> 4 * (pair + e / 2))
+                           : decoders_[2 * tile + e % 2].decode(codes[e % 2][word], pair + e / 2);
 #pragma unroll
       for (int n = 0; n < kTokens / 8; ++n)
         WarpProducts::multiply<T>(sums_[tile].x[n], left, x_[n][word][pair], x_[n][word][pair + 1]);
@@ -76,7 +101,7 @@ class FewTokens {
  private:
   const Job& job_;
   const int base_;
-  Decoder<T> decoders_[2 * kWarpTiles];
+  RowDecoder<T> decoders_[2 * kWarpTiles];
   uint32_t x_[kTokens / 8][4][4];
   Fragment<kTokens> sums_[kWarpTiles] = {};
 };
@@ -106,11 +131,12 @@ class Finisher {
       const float4 v = part(n)[tile()][eight][lane_id()];
       sums[0] += v.x, sums[1] += v.y, sums[2] += v.z, sums[3] += v.w;
     }
+    constexpr float kWhole = kGrouped ? 1 : 1 / RowDecoder<T>::kUnit;
     T* const out = static_cast<T*>(job.out) + int64_t{share.first_token + token} * job.outputs + first_column;
 #pragma unroll
     for (int e = 0; e < 4; ++e) {
       if (row(e / 2) < rows_ && token + e % 2 < share.tokens)
-        out[e % 2 * job.outputs + row(e / 2)] = T(fmaf(sums[e], scales_[e / 2], biases_[e / 2]));
+        out[e % 2 * job.outputs + row(e / 2)] = T(fmaf(kWhole * sums[e], scales_[e / 2], biases_[e / 2]));
     }
   }
 

@@ -36,7 +36,7 @@ struct Memory {
     Slab<kTokens> slabs[kDepth];
     PartialSums<kTokens> sums[2][kMostTiles];
   } teams[kTeams];
-  uint64_t arrived[kTeams][kDepth];
+  uint64_t arrived[kTeams][kDepth], used[kTeams][kDepth];
   union {
     GroupTable<T, kMostRows> table;
     float zero_points[kMostRows];
@@ -50,6 +50,15 @@ MA_DEVICE void wait_for_phase(uint64_t& barrier, int parity) {
       "again;}" ::"r"(shared_address(&barrier)),
       "r"(parity)
       : "memory");
+}
+
+MA_DEVICE void initialise(uint64_t& barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(&barrier)), "r"(arrivals)
+               : "memory");
+}
+
+MA_DEVICE void arrive(uint64_t& barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(&barrier)) : "memory");
 }
 
 template <int kTokens>
@@ -108,8 +117,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   asm volatile("griddepcontrol.launch_dependents;");
   prefetch(job, maps, first_row, rows);
   if (leader) {
-    for (uint64_t& barrier : memory.arrived[team])
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], 1;" ::"r"(shared_address(&barrier)) : "memory");
+    for (int n = 0; n < kDepth; ++n)
+      initialise(memory.arrived[team][n], 1), initialise(memory.used[team][n], 128);
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -151,9 +160,13 @@ __global__ void __launch_bounds__(kThreads, 1)
       add(0);
       if (tiles > 1) add(1);
     }
-    asm volatile("bar.sync %0, 128;" ::"r"(1 + team) : "memory");
+    if (column + kDepth * kStep >= job.width) continue;
+    arrive(memory.used[team][turn % kDepth]);
+    if (leader) wait_for_phase(memory.used[team][turn % kDepth], turn / kDepth % 2);
     fetch_turn(turn + kDepth);
+    __syncwarp();
   }
+  __syncthreads();  // the sums take the slabs' place
   sums.hand_over(own.sums[half] + base / 16, tiles);
   finisher.template write<2 * kTeams>(job, {0, 0, job.rows, 0}, first_row,
                                       [&](int n) -> auto& { return memory.teams[n / 2].sums[n % 2]; });
