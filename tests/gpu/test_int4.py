@@ -85,6 +85,7 @@ def test_unchecked_runs_stay_in_bounds(kernel, dtype):
     assert_right(run_kernel(x, operands_of(layer, *runs), kernel=kernel), x, operands_of(layer, *runs))
 
 
+@pytest.mark.heavy
 def test_a_graph_replays_with_another_routing():
     layer, x, counts, offsets = experts_and_runs("cuda")
     x, graph = x.bfloat16(), torch.cuda.CUDAGraph()
@@ -96,6 +97,7 @@ def test_a_graph_replays_with_another_routing():
     assert_right(out, x, operands_of(layer, counts, offsets))
 
 
+@pytest.mark.heavy
 def test_a_chain_of_layers_waits_for_each_result():
     """On Hopper, a kernel starts before the one that writes its input has ended."""
     x, operands = random_problem((4, 2048, 2048, None), torch.bfloat16, "cuda")
@@ -110,6 +112,7 @@ def test_a_chain_of_layers_waits_for_each_result():
     assert all(torch.equal(run_kernel(steps[n], operands), steps[n + 1]) for n in range(6))
 
 
+@pytest.mark.heavy
 def test_a_model_with_experts_trains_and_predicts_in_four_bits():
     train, valid, test = mt.split(mt.simulate_ticks(12_000, seed=0))
     model = mt.fit(train, valid, horizons=10, config=mt.ModelConfig(experts=4), epochs=2, device="cuda")
