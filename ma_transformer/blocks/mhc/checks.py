@@ -96,12 +96,12 @@ def _obstacle(backend: str, device: torch.device, dtype: torch.dtype, n: int) ->
         return missing
     if dtype == torch.float64:
         return "the kernels have no float64"
-    if backend == "tilelang":
-        return None
     if n > MAX_STREAMS:
         return f"the kernels take at most {MAX_STREAMS} streams, not {n}"
     if device.type == "cuda":
         return _gpu_obstacle(device.index)
+    if backend == "tilelang":
+        return None if device.type == "cpu" else f"the tensors are on {device}, not a GPU or the CPU"
     if device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1":
         return None
     return f"the tensors are on {device}, and Triton needs a GPU, or TRITON_INTERPRET=1 for the CPU"
