@@ -1,7 +1,6 @@
 "A definition as the docs site shows it: its signature as written, comments included, and its docstring."
 
 import ast
-from collections.abc import Container
 from textwrap import dedent
 
 Definition = ast.FunctionDef | ast.ClassDef
@@ -9,9 +8,8 @@ Definition = ast.FunctionDef | ast.ClassDef
 
 def public(body: list[ast.stmt]) -> list[Definition]:
     "The definitions without an underscore. Of an overloaded function, the last."
-    return list(
-        {node.name: node for node in body if isinstance(node, Definition) and node.name[0] != "_"}.values()
-    )
+    named = {node.name: node for node in body if isinstance(node, Definition)}
+    return [node for name, node in named.items() if not name.startswith("_")]
 
 
 def _head(node: Definition, lines: list[str]) -> list[str]:
@@ -32,9 +30,9 @@ def _signature(node: Definition, lines: list[str]) -> str:
     return "\n".join([*marks, dedent("\n".join(shown)).rstrip()])
 
 
-def entry(node: Definition, lines: list[str], bare: Container[str] = ()) -> str:
-    "Markdown for a definition and its members: those with a docstring, and those named in `bare`."
+def entry(node: Definition, lines: list[str], undocumented: bool = False) -> str:
+    "Markdown for a definition and its members; for those without a docstring, only on request."
     text = f"```python\n{_signature(node, lines)}\n```\n\n{ast.get_docstring(node) or ''}\n\n"
     members = public(node.body) if isinstance(node, ast.ClassDef) else []
-    text += "".join(entry(each, lines) for each in members if ast.get_docstring(each) or each.name in bare)
+    text += "".join(entry(each, lines) for each in members if undocumented or ast.get_docstring(each))
     return f"::: {{.definition}}\n{text}:::\n\n"

@@ -1,4 +1,7 @@
-"The entries of the API reference. They are made from `__all__` whenever the site is rendered."
+"""The entries of the API reference, which are made whenever the site is rendered.
+
+`__all__` gives the names, and tests/promises/public_api.txt says which members of a class are public.
+"""
 
 import ast
 import importlib
@@ -10,6 +13,12 @@ from typing import Any
 
 from docs_definitions import Definition, entry, public
 from docs_sidebar import NBS, pages
+
+# Each recorded name, and again with "(" if it may be called.
+_LISTING = (NBS.parent / "tests" / "promises" / "public_api.txt").read_text()
+PROMISED = {
+    name + end for name, call in re.findall(r"^([\w.]+)(\(?)", _LISTING, re.MULTILINE) for end in ("", call)
+}
 
 
 def _notebook(thing: Any) -> str:
@@ -24,33 +33,37 @@ def _title(notebook: str) -> str:
     return "".join(first_cell["source"]).splitlines()[0].lstrip("# ")
 
 
-def _is_internal(kind: Any) -> bool:
-    "Whether this is a class of our own that no public module names."
-    if not isinstance(kind, type) or not kind.__module__.startswith("ma_transformer."):
-        return False
-    package = ".".join(kind.__module__.rpartition(".")[0].split(".")[:2])
-    return not any(
-        hasattr(importlib.import_module(name), kind.__name__) for name in ("ma_transformer", package)
-    )
+def _is_promised(owner: str, member: ast.stmt) -> bool:
+    if isinstance(member, ast.AnnAssign):
+        return f"{owner}.{ast.unparse(member.target)}" in PROMISED
+    if isinstance(member, ast.FunctionDef):
+        return (f"{owner}(" if member.name == "__init__" else f"{owner}.{member.name}") in PROMISED
+    return True
 
 
-def _shown(name: str, thing: Any) -> str:
+def _shown(thing: Any, listed_as: str) -> str:
+    "The entry of a function, or of a class with the members that are promised under `listed_as`."
     source, constants = Path(inspect.getfile(thing)).read_text(), vars(inspect.getmodule(thing))
     (node,) = (node for node in public(ast.parse(source).body) if node.name == thing.__name__)
+    if isinstance(node, ast.ClassDef):
+        node.body = [member for member in node.body if _is_promised(listed_as, member)]
+    text = entry(node, source.splitlines(), undocumented=True)
+    text = text.replace(f"def {thing.__name__}(", f"def {listed_as.rpartition('.')[2]}(", 1)
+    for name in (
+        set(re.findall(r" = (_?[A-Z][A-Z_]+)\b", text)) & constants.keys()
+    ):  # defaults, by their values
+        text = re.sub(rf" = {name}\b", f" = {constants[name]!r}", text)
+    return text
+
+
+def _described(thing: Any, listed_as: str) -> str:
+    "Its entry, with that of a base or a result which has no public name of its own."
+    text, result = _shown(thing, listed_as), getattr(thing, "__annotations__", {}).get("return")
     bases = thing.__mro__[1:-1] if isinstance(thing, type) else ()
-    own = {member for member in vars(thing) if not any(hasattr(base, member) for base in bases)}
-    text = entry(node, source.splitlines(), own | {"forward"}).replace(
-        f"def {thing.__name__}(", f"def {name}(", 1
-    )
-    text = re.sub(  # a default that has a name is shown by its value
-        r"(?<= = )_?[A-Z][A-Z_]+\b",
-        lambda found: repr(constants[found[0]]) if found[0] in constants else found[0],
-        text,
-    )
-    if bases and all(map(_is_internal, bases)):
-        text += f"It inherits:\n\n{_shown(bases[0].__name__, bases[0])}"
-    if _is_internal(returned := getattr(thing, "__annotations__", {}).get("return", Any)):
-        text += f"It returns:\n\n{_shown(returned.__name__, returned)}"
+    if len(bases) == 1 and bases[0].__module__.startswith("ma_transformer."):
+        text += f"It inherits:\n\n{_shown(bases[0], listed_as)}"
+    if isinstance(result, type) and result.__name__ in PROMISED:
+        text += f"It returns:\n\n{_shown(result, result.__name__)}"
     return text
 
 
@@ -67,15 +80,12 @@ def reference(module_name: str) -> str:
     "Markdown for each public name of a module, in the order of the manual."
     if module_name == "ma_core":
         return _engine()
-    module, order = (
-        importlib.import_module(module_name),
-        [page for group in pages().values() for page in group],
-    )
+    module = importlib.import_module(module_name)
+    order = [page for group in pages().values() for page in group]
     things = {name: inspect.unwrap(getattr(module, name)) for name in module.__all__}
-    names = sorted(things, key=lambda name: order.index(_notebook(things[name])))
     text = ""
-    for name in names:
-        thing, notebook = things[name], _notebook(things[name])
-        text += f"### `{name}` {{#{module_name}.{name}}}\n\n{_shown(name, thing)}"
+    for name in sorted(things, key=lambda name: order.index(_notebook(things[name]))):
+        listed_as, notebook = f"{module_name.replace('ma_transformer', 'mt')}.{name}", _notebook(things[name])
+        text += f"## `{name}` {{#{listed_as}}}\n\n{_described(things[name], listed_as)}"
         text += f"[In the manual: [{_title(notebook)}]({notebook})]{{.source}}\n\n"
     return text

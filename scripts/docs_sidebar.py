@@ -17,7 +17,7 @@ Contents = list[str | tuple[str, "Contents"]]
 
 CONTENTS: Contents = [
     "index",
-    ("Tutorials", ["tutorials/*", "01_pipeline"]),
+    ("Tutorials", ["tutorials/*"]),
     (
         "Files",
         [
@@ -28,7 +28,7 @@ CONTENTS: Contents = [
     ),
     ("Ticks", ["data/00_schema", "data/01_simulate", "data/14_clocks", "data/02_splits", "data/72_folds"]),
     ("Features and labels", ["data/7*"]),
-    ("The model", ["research/03_train", "50_forecaster", "model/*"]),
+    ("The model", ["01_pipeline", "research/03_train", "50_forecaster", "model/*"]),
     ("Scores and backtest", ["research/1*", "research/2*", "60_report"]),
     ("The live stream", ["stream/01_serving", "stream/*"]),
     (

@@ -82,10 +82,11 @@ def test_an_exact_name_wins_over_a_glob(script, tmp_path):
 )
 def test_the_reference_has_every_public_name(script, name):
     assert f"<!-- reference: {name} -->" in (ROOT / "nbs" / "04_reference.ipynb").read_text()
-    headings = re.findall(r"^### `(\w+)`", script("docs_reference").reference(name), re.MULTILINE)
+    headings = re.findall(r"^## `(\w+)`", script("docs_reference").reference(name), re.MULTILINE)
     assert sorted(headings) == sorted(importlib.import_module(name).__all__)
 
 
 def test_the_reference_shows_defaults_by_value_and_inherited_members(script):
     text = script("docs_reference").reference("ma_transformer")
     assert "max_cache: int = 1048576" in text and "def is_causal(" in text and "class Backtest" in text
+    assert "def key_ranges(" not in text and "network: Network" not in text  # no underscore, but internal
