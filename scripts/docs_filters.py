@@ -2,15 +2,16 @@
 
 An exported cell appears as each public definition, then its source, folded. nbdev would import every
 notebook to do this, and so run any example that shares a cell with an import.
-Reading the syntax tree runs nothing.
+Reading the syntax tree runs nothing. A command appears as the table of its options.
 """
 
 import ast
 import re
+from pathlib import Path
 from typing import Any
 
-from docs_definitions import entry, public
-from docs_reference import reference
+from docs_definitions import Definition, entry, public
+from docs_reference import options, reference
 from execnb.nbio import mk_cell
 from nbdev.process import Processor
 
@@ -23,13 +24,17 @@ class show_exports(Processor):  # type: ignore[misc]
         for index, cell in enumerate(self.nb.cells):
             cell.idx_ = index
 
-    @staticmethod
-    def _shown(cell: Any) -> Any:
+    def _entry(self, node: Definition, lines: list[str]) -> str:
+        if Path(self.nb.path_).parent.name == "cli" and (table := options(node.name)):
+            return f"## Options\n\n{table}\n\n"
+        return f"### `{node.name}`\n\n{entry(node, lines)}"
+
+    def _shown(self, cell: Any) -> Any:
         if cell.cell_type != "code" or not cell.source or not cell.directives_.keys() & {"export", "exporti"}:
             return cell
         body, lines = ast.parse(cell.source).body, cell.source.splitlines()
         imports = any(isinstance(node, ast.Import | ast.ImportFrom) for node in body)
-        entries = "".join(f"### `{node.name}`\n\n{entry(node, lines)}" for node in public(body))
+        entries = "".join(self._entry(node, lines) for node in public(body))
         summary = "Imports" if imports and not entries else "Source"
         code = f"``````python\n{cell.source.strip()}\n``````"
         source = f"<details><summary>{summary}</summary>\n\n{code}\n\n</details>"

@@ -11,6 +11,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import typer
 from docs_definitions import Definition, entry, public
 from docs_sidebar import NBS, pages
 
@@ -88,4 +89,20 @@ def reference(module_name: str) -> str:
         listed_as, notebook = f"{module_name.replace('ma_transformer', 'mt')}.{name}", _notebook(things[name])
         text += f"## `{name}` {{#{listed_as}}}\n\n{_described(things[name], listed_as)}"
         text += f"[In the manual: [{_title(notebook)}]({notebook})]{{.source}}\n\n"
+    return text
+
+
+def options(command_name: str) -> str:
+    "A table of what `--help` says of a command; empty if there is no such command."
+    app = importlib.import_module("ma_transformer.cli").app
+    command = typer.main.get_command(app).commands.get(command_name)  # type: ignore[attr-defined]
+    if command is None:
+        return ""
+    text = "| | default | meaning |\n|---|---|---|\n"
+    for each in command.params:
+        name = each.name.upper() if each.param_type_name == "argument" else each.opts[0]
+        unset = each.default is None or each.default is False or each.default == ""
+        default = "required" if each.required else "" if unset else f"`{each.default}`"
+        meaning = re.sub(r"([^\w\s])", r"\\\1", each.help or "")  # it is plain text, not Markdown
+        text += f"| `{name}` | {default} | {meaning} |\n"
     return text

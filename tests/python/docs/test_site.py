@@ -90,3 +90,9 @@ def test_the_reference_shows_defaults_by_value_and_inherited_members(script):
     text = script("docs_reference").reference("ma_transformer")
     assert "max_cache: int = 1048576" in text and "def is_causal(" in text and "class Backtest" in text
     assert "def key_ranges(" not in text and "network: Network" not in text  # no underscore, but internal
+
+
+def test_a_command_is_shown_by_its_options(script):
+    options = script("docs_reference").options
+    assert "| `--out` | required |" in options("run") and "| `--latency` | `1ms` |" in options("run")
+    assert options("main") == ""
