@@ -23,12 +23,12 @@ import pyarrow.parquet as pq
 from filelock import FileLock, Timeout
 
 from .folder import MANIFEST, VERSION, TickFolder, open_ticks, part_path, read_manifest
-from .readers.feeds import Ticks, find_feeds, is_paths, note_overlaps, nothing_read
+from .readers.feeds import Ticks, find_feeds, finish, is_paths
 from .readers.reading import Options, Reading
 from .readers.runs import Runs
 from .readers.sessions import Assembler
 from .readers.sources import find_sources
-from .schema import DAY, run_starts, time_ns
+from .schema import DAY, run_slices, run_starts, time_ns
 from ..files import atomic_write, naming, replace_folder
 
 # %% ../../nbs/data/12_convert.ipynb #c4
@@ -36,7 +36,7 @@ _SAVE_SECONDS, _GROUP_CELLS, _LONGEST_NAME = 2.0, 1 << 19, 255
 _FOUND = ("notes", "places", "alarms", "symbols", "venues", "spans")  # what a `Reading` has gathered
 
 
-class _Conversion:
+class _Progress:
     "The work in a hidden folder. `state` is plain JSON, and names nothing that is not yet on disk."
 
     def __init__(self, work: Path, reading: Reading, fingerprint: str | None):
@@ -64,6 +64,29 @@ class _Conversion:
                 scratch.write_text(json.dumps(self.state, default=np.generic.item))
             self.saved = time.monotonic()
 
+# %% ../../nbs/data/12_convert.ipynb #c6
+def _write_parquet(ticks: pd.DataFrame, path: Path, step: int) -> None:
+    "In row groups of `step` rows, and through to the disk."
+    table = pa.table({name: pa.array(ticks[name]) for name in ticks.columns if name != "symbol"})
+    clocks = [name for name in ("time", "exchange_time") if name in ticks]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        pq.write_table(
+            table.replace_schema_metadata({"ma_transformer.ticks.version": str(VERSION)}),
+            file,
+            step,
+            compression="zstd",
+            use_dictionary=[name for name in table.column_names if name not in clocks],
+            column_encoding=dict.fromkeys(clocks, "DELTA_BINARY_PACKED"),
+            write_page_checksum=True,
+        )
+        file.flush()
+        os.fsync(file.fileno())
+
+# %% ../../nbs/data/12_convert.ipynb #c7
+class _Conversion(_Progress):
+    "The two passes. Each goes on from the progress that was saved."
+
     def read(self, source: Ticks, out: Path) -> None:
         if self.state["is_read"]:
             return
@@ -73,9 +96,7 @@ class _Conversion:
                     self.runs.add(chunk)
                 self.save(feeds=feed.number + 1)
         self.runs.flush()
-        if not self.runs.blocks:
-            raise nothing_read(self.reading)
-        note_overlaps(self.reading)
+        finish(self.reading, has_rows=bool(self.runs.blocks))
         attrs = {name: value for name, value in self.reading.attrs.items() if name == "simulated"}
         self.save(is_read=True, attrs=attrs)
 
@@ -91,9 +112,8 @@ class _Conversion:
             assembler.carry.last, assembler.before, assembler.session = self.state["assembler"]
         for number, window in enumerate(self.runs.windows(self.state["windows"]), self.state["windows"] + 1):
             ticks = assembler(window)
-            starts = np.flatnonzero(run_starts(ticks["symbol"].cat.codes.to_numpy(), time_ns(ticks) // DAY))
-            for start, end in zip(starts, [*starts[1:], len(ticks)], strict=True):
-                self._write_part(ticks.iloc[start:end])
+            for day in run_slices(run_starts(ticks["symbol"].cat.codes.to_numpy(), time_ns(ticks) // DAY)):
+                self._write_part(ticks.iloc[day])
             held = [assembler.carry.last, assembler.before, assembler.session]
             self.save(windows=number, assembler=held, columns=list(ticks.columns))
             del ticks, window
@@ -115,27 +135,12 @@ class _Conversion:
         path = part_path(symbol, int(times[0]), number)
         if len(path.parts[0]) > _LONGEST_NAME:
             raise ValueError(f"the symbol {symbol[:40]!r}... is too long to name a folder")
-        path = self.work / "ticks" / path
-        table = pa.table({name: pa.array(ticks[name]) for name in ticks.columns if name != "symbol"})
-        clocks = [name for name in ("time", "exchange_time") if name in ticks]
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as file:
-            pq.write_table(
-                table.replace_schema_metadata({"ma_transformer.ticks.version": str(VERSION)}),
-                file,
-                step,
-                compression="zstd",
-                use_dictionary=[name for name in table.column_names if name not in clocks],
-                column_encoding=dict.fromkeys(clocks, "DELTA_BINARY_PACKED"),
-                write_page_checksum=True,
-            )
-            file.flush()
-            os.fsync(file.fileno())
+        _write_parquet(ticks, self.work / "ticks" / path, step)
         for group, start in enumerate(range(0, len(times), step)):
             held = times[start : start + step]
             pieces.append([symbol, number, group, len(held), int(held[0]), int(held[-1])])
 
-# %% ../../nbs/data/12_convert.ipynb #c6
+# %% ../../nbs/data/12_convert.ipynb #c9
 def _fingerprint(source: Ticks, options: Options, out: Path) -> str | None:
     "What tells this conversion from any other. DataFrames have none, so theirs cannot be resumed."
     if not is_paths(source):

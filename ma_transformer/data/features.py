@@ -8,7 +8,6 @@ __all__ = ['MAX_LEVELS', 'Input', 'Features', 'read_columns', 'Featurizer', 'sig
 # %% ../../nbs/data/70_features.ipynb #c2
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -21,6 +20,7 @@ from ma_transformer.data.schema import (
     book_columns,
     book_levels,
     latest,
+    run_slices,
     session_starts,
     time_ns,
 )
@@ -139,17 +139,8 @@ def _depths(levels: int) -> list[int]:
 
 # %% ../../nbs/data/70_features.ipynb #c8
 _EVEN = (
-    "widening",
-    "volatility",
-    "spread",
-    "wait",
-    "traded",
-    "gaps",
-    "sizes",
-    "adds",
-    "cuts",
-    "touch",
-    "recent_ticks",
+    *("widening", "volatility", "spread", "wait", "traded", "recent_ticks"),
+    *("gaps", "sizes", "adds", "cuts", "touch"),
 )
 _AVERAGED = (
     *("return", "move", "improve", "retreat", "widening", "volatility", "spread", "wait"),
@@ -215,6 +206,48 @@ class Features:
         return pd.DataFrame(Featurizer(self)(ticks)[0], ticks.index, [item.name for item in self.inputs])
 
 # %% ../../nbs/data/70_features.ipynb #c10
+class _Session:
+    "The signals of one session, a run of rows at a time. `values` and `time` are of its first tick."
+
+    def __init__(self, features: Features, number: int, values: Floats, time: int) -> None:
+        self.features, self.number, self._values, self._time = features, number, values, time
+        self._states: dict[Any, Floats] = {}
+
+    def state(self, name: Any, size: int, start: float = 0.0) -> Floats:
+        "What a recurrence carries from tick to tick in this session."
+        return self._states.setdefault(name, np.full(size, start))
+
+    def advance(self, values: Floats, times: NDArray[np.int64]) -> tuple[dict[str, Floats], Floats]:
+        spec = self.features
+        fields = 4 if spec.sizes else 2
+        rows = fields * spec.levels
+        both = np.c_[self._values[:rows], values[:rows]].reshape(spec.levels, fields, -1).swapaxes(0, 1)
+        book, old, mids = both[..., 1:], both[..., :-1], (both[0, 0] + both[1, 0]) / 2
+        mid, spread, waits = mids[1:], book[1, 0] - book[0, 0], np.diff(times, prepend=self._time)
+        activity = (spread >= 0) * (spread + np.nan_to_num(np.abs(np.diff(mids))))  # a crossed book has none
+        unit = _typical(activity, 1e-12 * np.abs(mid), spec.unit_span, self.state("unit", 2)) / 4
+
+        signals = _quote_signals(book[0], book[1], old[0], old[1], unit)
+        signals["wait"] = np.log1p(waits / 1e3)
+        if spec.sizes:
+            lot = _typical((book[2, 0] + book[3, 0]) / 2, 0, spec.unit_span, self.state("lot", 2))
+            signals |= _size_signals(book, old, unit, lot)
+        if spec.trades:
+            trade = values[rows : rows + 3]
+            lot = lot if spec.sizes else _typical(trade[1], 0, spec.unit_span, self.state("lot", 2))
+            last = _held(trade, trade[1] > 0, self.state("trade", 3, np.nan))
+            signals |= _trade_signals(trade, last, mid, unit, lot)
+        terms = {"ticks": np.ones(len(mid))} | {name: signals[name] for name in _FADED if name in signals}
+        summed = _finite(np.stack(list(terms.values())))
+        for ms in _FADE_MS:
+            sums = _faded(summed, np.exp(-waits / 1e6 / ms), self.state(f"{ms}ms", len(terms)))
+            signals |= {f"recent_{name}_{ms}": row for name, row in zip(terms, _squash(sums), strict=True)}
+        own = values[len(values) - len(spec.own) :]
+        signals |= {_OWN + name: column for name, column in zip(spec.own, own, strict=True)}
+        self._values, self._time = values[:, -1].copy(), times[-1]
+        return signals, np.where(np.isnan(mid), np.nan, np.nan_to_num(unit))
+
+# %% ../../nbs/data/70_features.ipynb #c12
 def read_columns(ticks: pd.DataFrame, columns: Sequence[str]) -> Floats:
     "The columns as [column, tick]."
     if missing := [name for name in columns if name not in ticks]:
@@ -234,7 +267,7 @@ class Featurizer:
 
     def __init__(self, features: Features) -> None:
         self.features = features
-        self._session: Any = None
+        self._session: _Session | None = None
 
     def __call__(self, ticks: pd.DataFrame) -> tuple[NDArray[np.float32], Floats]:
         "The inputs as [tick, input], and the unit of each tick: NaN where a side is empty."
@@ -242,11 +275,8 @@ class Featurizer:
         gains = np.array([[item.gain] for item in inputs])
         x, units = np.empty((len(ticks), len(inputs)), np.float32), np.empty(len(ticks))
         for rows, averages, unit in self.averages(ticks):
-            z = (
-                np.multiply(averages, gains, out=averages)
-                .clip(-limit, limit, out=averages)
-                .astype(np.float32)
-            )
+            averages *= gains
+            z = averages.clip(-limit, limit, out=averages).astype(np.float32)
             z[np.abs(z) < 1e-15] = 0  # subnormal numbers are slow to multiply
             z /= np.sqrt(np.sqrt(1 + z * z))
             x[rows], units[rows] = z.T, unit
@@ -257,66 +287,30 @@ class Featurizer:
         inputs = self.features.inputs
         spans = np.array([item.span for item in inputs])
         for rows, signals, unit in self.signals(ticks):
+            assert self._session is not None
             sources = {(item.signal, item.centre) for item in inputs}
             centred = {(name, centre): _finite(signals[name] - centre) for name, centre in sources}
             values = np.stack([centred[item.signal, item.centre] for item in inputs])
             for span in set(spans) - {1}:
                 group = spans == span
-                values[group] = _average(values[group], span, self._state(span, group.sum()))
+                values[group] = _average(values[group], span, self._session.state(span, group.sum()))
             yield rows, values, unit
 
     def signals(self, ticks: pd.DataFrame) -> Iterator[tuple[slice, dict[str, Floats], Floats]]:
         "For each run of rows inside one session: the rows, their signals and their units."
         starts = session_starts(ticks)
         starts[::_ROWS_AT_ONCE] = True
-        values, times, sessions = (
-            read_columns(ticks, self.features.columns),
-            time_ns(ticks),
-            ticks["session"].to_numpy(),
-        )
-        for start, end in pairwise([*np.flatnonzero(starts), len(ticks)]):
-            if sessions[start] != self._session:
-                self._session, self._values, self._time = sessions[start], values[:, start], times[start]
-                self._states: dict[Any, Floats] = {}
+        values, times = read_columns(ticks, self.features.columns), time_ns(ticks)
+        sessions = ticks["session"].to_numpy()
+        for rows in run_slices(starts):
+            first = rows.start
+            if self._session is None or self._session.number != sessions[first]:
+                self._session = _Session(self.features, sessions[first], values[:, first], times[first])
             with np.errstate(all="ignore"):
-                signals, unit = self._advance(values[:, start:end], times[start:end])
-            yield slice(start, end), signals, unit
+                signals, unit = self._session.advance(values[:, rows], times[rows])
+            yield rows, signals, unit
 
-    def _state(self, name: Any, size: int, start: float = 0.0) -> Floats:
-        "What a recurrence carries from tick to tick in this session."
-        return self._states.setdefault(name, np.full(size, start))
-
-    def _advance(self, values: Floats, times: NDArray[np.int64]) -> tuple[dict[str, Floats], Floats]:
-        spec = self.features
-        fields = 4 if spec.sizes else 2
-        rows = fields * spec.levels
-        both = np.c_[self._values[:rows], values[:rows]].reshape(spec.levels, fields, -1).swapaxes(0, 1)
-        book, old, mids = both[..., 1:], both[..., :-1], (both[0, 0] + both[1, 0]) / 2
-        mid, spread, waits = mids[1:], book[1, 0] - book[0, 0], np.diff(times, prepend=self._time)
-        activity = (spread >= 0) * (spread + np.nan_to_num(np.abs(np.diff(mids))))  # a crossed book has none
-        unit = _typical(activity, 1e-12 * np.abs(mid), spec.unit_span, self._state("unit", 2)) / 4
-
-        signals = _quote_signals(book[0], book[1], old[0], old[1], unit)
-        signals["wait"] = np.log1p(waits / 1e3)
-        if spec.sizes:
-            lot = _typical((book[2, 0] + book[3, 0]) / 2, 0, spec.unit_span, self._state("lot", 2))
-            signals |= _size_signals(book, old, unit, lot)
-        if spec.trades:
-            trade = values[rows : rows + 3]
-            lot = lot if spec.sizes else _typical(trade[1], 0, spec.unit_span, self._state("lot", 2))
-            last = _held(trade, trade[1] > 0, self._state("trade", 3, np.nan))
-            signals |= _trade_signals(trade, last, mid, unit, lot)
-        terms = {"ticks": np.ones(len(mid))} | {name: signals[name] for name in _FADED if name in signals}
-        summed = _finite(np.stack(list(terms.values())))
-        for ms in _FADE_MS:
-            sums = _faded(summed, np.exp(-waits / 1e6 / ms), self._state(f"{ms}ms", len(terms)))
-            signals |= {f"recent_{name}_{ms}": row for name, row in zip(terms, _squash(sums), strict=True)}
-        own = values[len(values) - len(spec.own) :]
-        signals |= {_OWN + name: column for name, column in zip(spec.own, own, strict=True)}
-        self._values, self._time = values[:, -1].copy(), times[-1]
-        return signals, np.where(np.isnan(mid), np.nan, np.nan_to_num(unit))
-
-# %% ../../nbs/data/70_features.ipynb #c12
+# %% ../../nbs/data/70_features.ipynb #c14
 def signal_names(features: Features) -> list[str]:
     "The signals that exist for such a book."
     row = {"time": pd.to_datetime([0], utc=True), "session": 0, **dict.fromkeys(features.columns, 1.0)}

@@ -7,7 +7,6 @@ __all__ = ['HORIZONS', 'FI2010']
 
 # %% ../../nbs/data/15_fi2010.ipynb #c2
 import re
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -70,7 +69,7 @@ def _samples(source: Source) -> NDArray[np.float64]:
         "and the last five hold only the labels 1, 2 and 3"
     )
 
-
+# %% ../../nbs/data/15_fi2010.ipynb #c6
 class FI2010(Dataset[tuple[torch.Tensor, int]]):
     """Windows of FI-2010's samples, each with the class of its last: 0 down, 1 flat, 2 up.
 
@@ -85,7 +84,7 @@ class FI2010(Dataset[tuple[torch.Tensor, int]]):
         horizon: int = 10,  # 10, 20, 30, 50 or 100
         book_only: bool = True,  # windows hold the 40 numbers of the book; if False, all 144
     ):
-        self.window = check_count(window, "window")
+        self._window = check_count(window, "window")
         if horizon not in HORIZONS:
             raise ValueError(f"horizon must be one of {HORIZONS}; got {horizon!r}")
         files = [_samples(file) for file in find_sources(source)]
@@ -93,9 +92,7 @@ class FI2010(Dataset[tuple[torch.Tensor, int]]):
             np.flatnonzero(np.concatenate([np.arange(len(file)) + 1 >= window for file in files])) + 1
         )
         samples = np.concatenate(files)
-        classes: Any = 3 - samples[:, len(_FEATURES) :].astype(
-            np.int64
-        )  # the file has 1 for up and 3 for down
+        classes = 3 - samples[:, len(_FEATURES) :].astype(np.int64)  # the file has 1 for up and 3 for down
         self.features = pd.DataFrame(samples[:, : len(_FEATURES)], columns=_FEATURES)
         self.labels = pd.DataFrame(classes, columns=[f"h{horizon}" for horizon in HORIZONS])
         self._x = torch.tensor(
@@ -108,4 +105,4 @@ class FI2010(Dataset[tuple[torch.Tensor, int]]):
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
         end = self._ends[index]
-        return self._x[end - self.window : end].clone(), int(self._y[end - 1])
+        return self._x[end - self._window : end].clone(), int(self._y[end - 1])

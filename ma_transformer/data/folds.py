@@ -13,8 +13,8 @@ import numpy as np
 import pandas as pd
 
 from ..checks import check_count, duration_ns
-from .folder import Either, TickFolder, check_either, time_span
-from .splits import between, cut_times
+from .folder import Either, TickFolder, between, check_either, time_span
+from .splits import cut_times
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

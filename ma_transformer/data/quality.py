@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 
 from ..checks import duration_ns
 from .folder import TickFolder, converted_folder, open_ticks
-from .readers.feeds import OUT_OF_ORDER, Ticks, find_feeds, note_overlaps, nothing_read
+from .readers.feeds import OUT_OF_ORDER, Ticks, find_feeds, finish
 from .readers.reading import HALTED, PLACES_KEPT, Options, Reading
 from .readers.runs import Runs
 from .readers.sessions import Assembler
-from .schema import book_columns, book_levels, run_starts, time_ns, utc_times
+from .schema import book_columns, book_levels, run_slices, run_starts, time_ns, utc_times
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,15 +47,50 @@ def _quantile(counts: "pd.Series[Any]", share: float) -> float:
     return float((counts.cumsum() >= share * counts.sum()).idxmax()) if len(counts) else np.nan
 
 
+class _Waits:
+    "Counts the seconds from one change of the mid to the next."
+
+    def __init__(self) -> None:
+        self.waits, self.mid, self.moved_at, self.moved_in = pd.Series(dtype=float), np.nan, 0, -1
+
+    def add(self, time: NDArray[np.int64], session: NDArray[np.int64], mid: NDArray[np.float64]) -> None:
+        if not len(mid):
+            return
+        sessions = np.r_[self.moved_in, session]
+        moved = ~np.isclose(mid, np.r_[self.mid, mid[:-1]], rtol=1e-12, atol=0) | (np.diff(sessions) != 0)
+        times, sessions = np.r_[self.moved_at, time[moved]], sessions[np.r_[True, moved]]
+        self.waits = _tally(self.waits, _rounded(np.diff(times)[np.diff(sessions) == 0] / 1e9, 3))
+        self.mid, self.moved_at, self.moved_in = mid[-1], times[-1], sessions[-1]
+
+
+class _Sketch:
+    "Keeps every so many rows to draw, thinning them out as more come."
+
+    def __init__(self) -> None:
+        self.points, self.rows, self.stride = list[pd.DataFrame](), 0, 1
+
+    def add(self, ticks: pd.DataFrame) -> None:
+        while self.rows + len(ticks) > 2 * _POINTS * self.stride:
+            self.stride *= 2
+            self.points = [pd.concat(self.points)[::2]] if self.points else []
+        rows = ticks[-self.rows % self.stride :: self.stride]
+        bid, ask = rows["bid_px_00"], rows["ask_px_00"]
+        depth = {
+            side: rows.filter(regex=rf"^{side}_sz_\d\d").sum(axis=1, min_count=1) for side in ("bid", "ask")
+        }
+        price = ((bid + ask) / 2).fillna(rows.get("trade_px", np.nan))
+        self.points.append(rows[["time", "session"]].assign(price=price, spread=ask - bid, **depth).copy())
+        self.rows += len(ticks)
+
+# %% ../../nbs/data/13_quality.ipynb #c5
 class _Symbol:
     "The running figures of one symbol."
 
     def __init__(self) -> None:
         self.rows = self.sessions = self.elapsed = self.trades = self.first = self.last = 0
-        self.spreads, self.waits = pd.Series(dtype=float), pd.Series(dtype=float)
-        self.prices, self.points, self.stride = np.empty(0), list[pd.DataFrame](), 1
+        self.spreads, self.prices = pd.Series(dtype=float), np.empty(0)
+        self.moves, self.sketch = _Waits(), _Sketch()
         self.session, self.quote, self.quoted_at = -1, np.zeros((1, 4)), 0
-        self.mid, self.moved_at, self.moved_in = np.nan, 0, -1
 
     def add(self, ticks: pd.DataFrame, stale: int) -> dict[str, NDArray[np.bool_]]:
         "Take in the symbol's next rows, and say which of them have each problem."
@@ -65,8 +100,8 @@ class _Symbol:
         changed = starts | ((quote != before) & ~(np.isnan(quote) & np.isnan(before))).any(1)
         quoted_at = np.maximum.accumulate(np.where(changed, time, self.quoted_at))
         both = ~np.isnan(spread)
-        self._add_moves(time[both], session[both], quote[both, :2].mean(1))
-        self._add_points(ticks)
+        self.moves.add(time[both], session[both], quote[both, :2].mean(1))
+        self.sketch.add(ticks)
         self.spreads = _tally(self.spreads, _rounded(spread[both], 5))
         if len(self.prices) < _MAX_PRICES:
             self.prices = np.union1d(self.prices, quote[:, :2][~np.isnan(quote[:, :2])])
@@ -81,30 +116,6 @@ class _Symbol:
             "empty": ~both,
             "stale": both & (time - quoted_at > stale),
         }
-
-    def _add_moves(
-        self, time: NDArray[np.int64], session: NDArray[np.int64], mid: NDArray[np.float64]
-    ) -> None:
-        if not len(mid):
-            return
-        sessions = np.r_[self.moved_in, session]
-        moved = ~np.isclose(mid, np.r_[self.mid, mid[:-1]], rtol=1e-12, atol=0) | (np.diff(sessions) != 0)
-        times, sessions = np.r_[self.moved_at, time[moved]], sessions[np.r_[True, moved]]
-        self.waits = _tally(self.waits, _rounded(np.diff(times)[np.diff(sessions) == 0] / 1e9, 3))
-        self.mid, self.moved_at, self.moved_in = mid[-1], times[-1], sessions[-1]
-
-    def _add_points(self, ticks: pd.DataFrame) -> None:
-        "Keep every so many rows to draw, thinning them out as more come."
-        while self.rows + len(ticks) > 2 * _POINTS * self.stride:
-            self.stride *= 2
-            self.points = [pd.concat(self.points)[::2]] if self.points else []
-        rows = ticks[-self.rows % self.stride :: self.stride]
-        bid, ask = rows["bid_px_00"], rows["ask_px_00"]
-        depth = {
-            side: rows.filter(regex=rf"^{side}_sz_\d\d").sum(axis=1, min_count=1) for side in ("bid", "ask")
-        }
-        price = ((bid + ask) / 2).fillna(rows.get("trade_px", np.nan))
-        self.points.append(rows[["time", "session"]].assign(price=price, spread=ask - bid, **depth).copy())
 
     def summary(self) -> dict[str, Any]:
         steps = np.diff(self.prices)
@@ -121,10 +132,18 @@ class _Symbol:
             "tick_size": tick,
             "median_spread_ticks": round(_quantile(self.spreads, 0.5) / tick, 2),
             "p99_spread_ticks": round(_quantile(self.spreads, 0.99) / tick, 2),
-            "median_seconds_between_mid_changes": _quantile(self.waits, 0.5),
+            "median_seconds_between_mid_changes": _quantile(self.moves.waits, 0.5),
         }
 
-# %% ../../nbs/data/13_quality.ipynb #c5
+# %% ../../nbs/data/13_quality.ipynb #c7
+def _shown(value: Any) -> str:
+    if isinstance(value, pd.Timestamp):
+        return f"{value:%Y-%m-%d %H:%M:%S} UTC"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "-" if np.isnan(value) else f"{value:.4g}"
+
+
 def _short(places: list[str], most: int = 5) -> list[str]:
     'The first places, gathered by file, as in "a.csv, line 3, 8".'
     files: dict[str, list[str]] = {}
@@ -133,6 +152,31 @@ def _short(places: list[str], most: int = 5) -> list[str]:
     return [f"{label} {', '.join(lines)}".strip() for label, lines in files.items()]
 
 
+def _draw(points: pd.DataFrame, symbol: str, tick: float) -> "Figure":
+    from matplotlib import dates, pyplot
+
+    figure, (price, spread, depth) = pyplot.subplots(3, figsize=(8, 5), sharex=True, layout="constrained")
+    for _, rows in points.groupby("session"):
+        style = {"linewidth": 0.8, "drawstyle": "steps-post", "marker": "." if len(rows) < 20 else ""}
+        price.plot(rows["time"], rows["price"], "C0", **style)
+        spread.plot(rows["time"], rows["spread"] / tick, "C0", **style)
+        sides = depth.plot(rows["time"], rows["bid"], "C2", rows["time"], -rows["ask"], "C3", **style)
+    price.set_title(symbol, parse_math=False)
+    price.set(ylabel="price")
+    price.ticklabel_format(axis="y", useOffset=False)
+    spread.set(ylabel="spread (ticks)")
+    depth.set(ylabel="size, all levels", xlabel="time (UTC)")
+    if points[["bid", "ask"]].gt(0).any(axis=None):
+        figure.legend(sides, ["bids", "asks"], frameon=False, ncols=2, loc="lower left")
+        depth.yaxis.set_major_formatter(lambda size, _: f"{abs(size):g}")
+    else:
+        depth.text(0.5, 0.7, "no sizes of quotes", ha="center", transform=depth.transAxes)
+        depth.set_yticks([])
+    depth.xaxis.set_major_formatter(dates.ConciseDateFormatter(depth.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
+    pyplot.close(figure)  # a notebook shows the returned figure, and would otherwise show it twice
+    return figure
+
+# %% ../../nbs/data/13_quality.ipynb #c8
 @dataclass(frozen=True, eq=False)
 class Inspection:
     "What `inspect_ticks` found. Print it, or call `plot`."
@@ -152,30 +196,15 @@ class Inspection:
         return {"version": 1, **found, "symbols": json.loads(symbols)}
 
     def __repr__(self) -> str:
-        figures = (
-            self.symbols.head(20)
-            .map(
-                lambda value: (
-                    f"{value:%Y-%m-%d %H:%M:%S} UTC"
-                    if isinstance(value, pd.Timestamp)
-                    else f"{value:,}"
-                    if isinstance(value, int)
-                    else "-"
-                    if np.isnan(value)
-                    else f"{value:.4g}"
-                )
-            )
-            .rename(columns=lambda name: name.replace("_", " "))
-            .rename_axis(None)
-        )
+        figures = self.symbols.head(20).map(_shown).rename_axis(None)
+        figures = figures.rename(columns=lambda name: name.replace("_", " "))
         lines = [
             f"Format: {', '.join(self.formats)}. Levels: {self.levels}. Symbols: {len(self.symbols):,}.",
             "",
         ]
         lines += (figures.T if len(figures) < 4 else figures).to_string().split("\n")
-        lines += [f"and {len(self.symbols) - len(figures):,} more symbols"] * (
-            len(self.symbols) > len(figures)
-        )
+        if hidden := len(self.symbols) - len(figures):
+            lines.append(f"and {hidden:,} more symbols")
         for title, counts in (("Rows with problems", self.problems), ("Notes", self.notes)):
             lines += ["", title] * bool(counts)
             for what, count in counts.items():
@@ -191,34 +220,12 @@ class Inspection:
 
     def plot(self, symbol: str | None = None) -> "Figure":
         "Price, spread and depth of one symbol, by default the busiest, at up to 2,000 evenly spaced rows."
-        from matplotlib import dates, pyplot
-
         symbol = str(self.symbols["ticks"].idxmax()) if symbol is None else symbol
         if symbol not in self._points:
             raise ValueError(f"symbol must be one of {', '.join(list(self._points)[:20])}; got {symbol!r}")
-        figure, (price, spread, depth) = pyplot.subplots(3, figsize=(8, 5), sharex=True, layout="constrained")
-        tick = self.symbols["tick_size"][symbol]
-        for _, rows in self._points[symbol].groupby("session"):
-            style = {"linewidth": 0.8, "drawstyle": "steps-post", "marker": "." if len(rows) < 20 else ""}
-            price.plot(rows["time"], rows["price"], "C0", **style)
-            spread.plot(rows["time"], rows["spread"] / tick, "C0", **style)
-            sides = depth.plot(rows["time"], rows["bid"], "C2", rows["time"], -rows["ask"], "C3", **style)
-        price.set_title(symbol, parse_math=False)
-        price.set(ylabel="price")
-        price.ticklabel_format(axis="y", useOffset=False)
-        spread.set(ylabel="spread (ticks)")
-        depth.set(ylabel="size, all levels", xlabel="time (UTC)")
-        if self._points[symbol][["bid", "ask"]].gt(0).any(axis=None):
-            figure.legend(sides, ["bids", "asks"], frameon=False, ncols=2, loc="lower left")
-            depth.yaxis.set_major_formatter(lambda size, _: f"{abs(size):g}")
-        else:
-            depth.text(0.5, 0.7, "no sizes of quotes", ha="center", transform=depth.transAxes)
-            depth.set_yticks([])
-        depth.xaxis.set_major_formatter(dates.ConciseDateFormatter(depth.xaxis.get_major_locator()))  # type: ignore[no-untyped-call]
-        pyplot.close(figure)  # a notebook shows the returned figure, and would otherwise show it twice
-        return figure
+        return _draw(self._points[symbol], symbol, self.symbols["tick_size"][symbol])
 
-# %% ../../nbs/data/13_quality.ipynb #c6
+# %% ../../nbs/data/13_quality.ipynb #c10
 def _tables(source: Ticks, reading: Reading) -> Iterator[pd.DataFrame]:
     "The tick table in pieces, with the `_file` and `_line` that each row came from."
     if reading.options == Options() and (folder := converted_folder(source)):
@@ -234,9 +241,7 @@ def _tables(source: Ticks, reading: Reading) -> Iterator[pd.DataFrame]:
             for chunk in feed.chunks():
                 runs.add(chunk)
         runs.flush()
-        if not runs.blocks:
-            raise nothing_read(reading)
-        note_overlaps(reading)
+        finish(reading, has_rows=bool(runs.blocks))
         assembler = Assembler(reading, sorted(reading.symbols))
         yield from (assembler(window, keep=("file", "line")) for window in runs.windows())
 
@@ -251,12 +256,11 @@ def inspect_ticks(
     reading, age = Reading(Options.named(options)), duration_ns(stale, "stale")
     symbols, levels = dict[str, _Symbol](), 0
     for table in _tables(source, reading):
-        starts, levels = np.flatnonzero(run_starts(table["symbol"].cat.codes.to_numpy())), book_levels(table)
-        for start, end in zip(starts, [*starts[1:], len(table)], strict=True):
-            rows = table[start:end]
-            for problem, wrong in (
-                symbols.setdefault(rows["symbol"].iloc[0], _Symbol()).add(rows, age).items()
-            ):
+        levels = book_levels(table)
+        for run in run_slices(run_starts(table["symbol"].cat.codes.to_numpy())):
+            rows = table[run]
+            symbol = symbols.setdefault(rows["symbol"].iloc[0], _Symbol())
+            for problem, wrong in symbol.add(rows, age).items():
                 files, lines = (rows[name].to_numpy()[wrong][:PLACES_KEPT] for name in ("_file", "_line"))
                 places = [f"{reading.origins[file]} {line}" for file, line in zip(files, lines, strict=True)]
                 reading.note(problem, wrong.sum(), places)
@@ -269,5 +273,5 @@ def inspect_ticks(
         problems={name: reading.notes[note] for note, name in names.items()},
         notes={note: count for note, count in reading.notes.items() if note not in names},
         places={names.get(note, note): places for note, places in reading.places.items() if places},
-        _points={name: pd.concat(symbol.points) for name, symbol in symbols.items()},
+        _points={name: pd.concat(symbol.sketch.points) for name, symbol in symbols.items()},
     )

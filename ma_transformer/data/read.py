@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from .readers.chunks import Growing, in_order
-from .readers.feeds import Ticks, find_feeds, note_overlaps, nothing_read
+from .readers.feeds import Ticks, find_feeds, finish
 from .readers.reading import Options, Reading
 from .readers.sessions import Assembler
 from .readers.threads import ahead
@@ -27,9 +27,7 @@ def _assemble(source: Ticks, reading: Reading) -> pd.DataFrame:
         for chunk in ahead(feed.chunks()):
             del chunk["line"]
             table.add(chunk, expected)
-    if not table.rows:
-        raise nothing_read(reading)
-    note_overlaps(reading)
+    finish(reading, has_rows=table.rows > 0)
     rows, names = table.joined(), list(reading.symbols)
     used = sorted(np.unique(rows["symbol"][run_starts(rows["symbol"])]), key=names.__getitem__)
     rank = np.zeros(len(names), np.int32)

@@ -161,7 +161,7 @@ def _read_orders(table: Table) -> Iterator[Chunk]:
     if len(waiting.pop("last", ())):  # the file stops in mid-event: its trades keep the last whole book
         yield sort_by(waiting, "line")
 
-
+# %% ../../../nbs/data/readers/12_databento.ipynb #c10
 def read_databento(table: Table) -> Iterator[Chunk]:
     "The rows of any of Databento's schemas of ticks."
     if table.has("open", "close"):
@@ -181,16 +181,11 @@ def _is_cut_down(table: Table) -> bool:
     return table.has(*book_columns(1)) and all(re.fullmatch(fields, name) for name in table.names)
 
 
-DATABENTO = Format(
-    "databento",
-    lambda table: (
-        (table.has("ts_event") or table.has("ts_recv"))
-        and (
-            table.has("rtype")
-            or table.has("publisher_id")
-            or table.has("action", "side", "price", "size")
-            or _is_cut_down(table)
-        )
-    ),
-    read_databento,
-)
+def _is_databento(table: Table) -> bool:
+    has_header = (
+        table.has("rtype") or table.has("publisher_id") or table.has("action", "side", "price", "size")
+    )
+    return (table.has("ts_event") or table.has("ts_recv")) and (has_header or _is_cut_down(table))
+
+
+DATABENTO = Format("databento", _is_databento, read_databento)

@@ -30,6 +30,9 @@ from ma_transformer.data.series.transforms import (
 # %% ../../../nbs/data/series/04_uea.ipynb #c4
 _FILES = ("train", "test")
 _Place = tuple[str, int]  # a file, and a series in it
+_Loader = Callable[
+    [Any, str, str], Sequence[Any]
+]  # (root, name, "train" or "test") to ([times,] values, labels)
 
 
 def _find(root: Path, name: str, part: str) -> Path | None:
@@ -53,6 +56,15 @@ def _read(root: Path, name: str, needed: Sequence[str], download: bool) -> dict[
             "put it there, or pass download=True"
         )
     return {part: read_series(path) for part, path in paths.items()}
+
+
+def _classes(files: dict[str, list[Series]], by_number: bool) -> list[str]:
+    "With `by_number`, labels 0 to n keep their numbers."
+    labels = {series.label for part in files.values() for series in part}
+    classes = sorted(label for label in labels if isinstance(label, str))
+    if by_number and all(label.removeprefix("-").isdecimal() for label in classes):
+        classes.sort(key=int)
+    return classes
 
 
 def _from_loader(loaded: Sequence[Any]) -> list[Series]:
@@ -99,6 +111,14 @@ def _names(argument: str, given: str | Sequence[str], known: Sequence[str]) -> l
     return names
 
 # %% ../../../nbs/data/series/04_uea.ipynb #c8
+def _view(view: str, depth: int, steps: int, basis: str) -> Transform:
+    logsig = ToWindowedLogSignature(depth, steps, "lyndon" if basis == "hall" and depth != 2 else basis)
+    views: dict[str, list[Transform]] = {"raw": [], "coeff": [ToCubicSplineCoeffs()], "path": [logsig]}
+    if view not in views:
+        raise ValueError(f"view must be one of {', '.join(views)}; got {view!r}")
+    return Compose([NormalizeTime(), *views[view]])
+
+# %% ../../../nbs/data/series/04_uea.ipynb #c9
 class UEA(Dataset[TimeSeriesSample]):
     "One split of a set. A label is a place in `classes`, which is sorted, or the target of a regression set."
 
@@ -112,29 +132,18 @@ class UEA(Dataset[TimeSeriesSample]):
         steps: int = 32,
         depth: int = 2,
         download: bool = False,  # fetch missing files into root/NAME; needs the extra `uea`
-        loader: Callable[[Any, str, str], Sequence[Any]]
-        | None = None,  # (root, name, "train" or "test") to ([times,] values, labels)
+        loader: _Loader | None = None,  # reads the series in place of the files
         basis: str = "hall",  # at depth 2; other depths have only "lyndon"
-        source_splits: Sequence[str]
-        | None = None,  # the files to draw from; by default, all that the split needs
+        source_splits: Sequence[str] | None = None,  # the files to draw from; by default those needed
         deduplicate: bool = False,
-        resample: Mapping[str, float]
-        | None = None,  # shares, such as {"train": 0.7, "val": 0.15, "test": 0.15}, or counts
+        resample: Mapping[str, float] | None = None,  # such as {"train": 0.7, "val": 0.15, "test": 0.15}
         resample_seed: int | None = None,  # None is 0
         record_grid: bool = False,  # add `grid`
         record_source: bool = False,  # add `source_split` and `source_index`
         device: str | torch.device | None = None,
     ) -> None:
-        if view not in ("raw", "coeff", "path"):
-            raise ValueError(f"view must be 'raw', 'coeff' or 'path', not {view!r}")
-        more: list[Transform] = [ToCubicSplineCoeffs()] if view == "coeff" else []
-        if view == "path":
-            more = [
-                ToWindowedLogSignature(depth, steps, "lyndon" if basis == "hall" and depth != 2 else basis)
-            ]
-        self.transform = Compose([NormalizeTime(), *more])
-        self.name, self.split, self.view, self.device = name, split, view, device
-        self.record_grid, self.record_source = record_grid, record_source
+        self.name, self.view, self._transform = name, view, _view(view, depth, steps, basis)
+        self._device, self._record_grid, self._record_source = device, record_grid, record_source
 
         sources = _names("source_splits", _FILES if source_splits is None else source_splits, _FILES)
         if resample is None and split == "val":
@@ -146,11 +155,8 @@ class UEA(Dataset[TimeSeriesSample]):
             self._files = _read(Path(root).expanduser(), name, sources, download)
         else:
             self._files = {part: _from_loader(loader(root, name, part)) for part in _FILES}
-        labels = {series.label for part in self._files.values() for series in part}
-        self.classes = sorted(label for label in labels if isinstance(label, str))
+        self.classes = _classes(self._files, by_number=loader is not None)
 
-        if loader is not None and all(label.removeprefix("-").isdecimal() for label in self.classes):
-            self.classes.sort(key=int)  # so that labels 0 to n keep their numbers
         places = [(part, n) for part in sources for n in range(len(self._files[part]))]
         places = _distinct(places, self._files) if deduplicate else places
         dealt = None if resample is None else _deal(len(places), resample, resample_seed or 0)
@@ -171,11 +177,11 @@ class UEA(Dataset[TimeSeriesSample]):
         sample = AddTime()(sample) if times is None else {**sample, "times": self._tensor(times)}
         if label is not None:
             sample["label"] = self._tensor(self.classes.index(label) if isinstance(label, str) else label)
-        if self.record_grid:
+        if self._record_grid:
             sample["grid"] = sample["times"]
-        if self.record_source:
+        if self._record_source:
             sample["source_split"], sample["source_index"] = self._tensor(_FILES.index(part)), self._tensor(n)
-        return self.transform(sample)
+        return self._transform(sample)
 
     def _tensor(self, data: Any) -> torch.Tensor:
-        return torch.tensor(data, device=self.device)
+        return torch.tensor(data, device=self._device)
