@@ -6,7 +6,6 @@
 __all__ = ['resample', 'regular_hours']
 
 # %% ../../nbs/data/14_clocks.ipynb #c2
-import math
 import re
 from typing import Any
 
@@ -14,9 +13,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..checks import check_count, duration_ns
+from ..checks import check_count, check_number, duration_ns
 from .readers.chunks import fold
-from .readers.reading import Options
+from .readers.reading import check_zone
 from ma_transformer.data.schema import (
     DAY,
     TRADE_COLUMNS,
@@ -39,12 +38,7 @@ def _noted(ticks: pd.DataFrame, note: str, count: int) -> dict[Any, Any]:
 
 def _volume_intervals(ticks: pd.DataFrame, volume: Any) -> NDArray[np.float64]:
     "For each row, how many intervals of its session were full before it."
-    if (
-        isinstance(volume, bool)
-        or not isinstance(volume, int | float | np.number)
-        or not 0 < volume < math.inf
-    ):
-        raise ValueError(f"volume must be a positive number; got {volume!r}")
+    volume = check_number(volume, "volume", positive=True)
     if "trade_sz" not in ticks:
         raise ValueError("a volume clock needs trades, and these ticks have no trade_sz")
     so_far = ticks["trade_sz"].groupby(ticks["session"].to_numpy()).cumsum().to_numpy()
@@ -94,7 +88,7 @@ def resample(
 
 # %% ../../nbs/data/14_clocks.ipynb #c7
 def _time_of_day(value: Any, name: str) -> int:
-    match = re.fullmatch(r"([01]?\d|2[0-4]):([0-5]\d)(?::([0-5]\d))?", str(value).strip())
+    match = re.fullmatch(r"([01]?\d|2[0-3]|24(?=[:0]*$)):([0-5]\d)(?::([0-5]\d))?", str(value).strip())
     if match is None:
         raise ValueError(f'{name} must be a time of day such as "09:30"; got {value!r}')
     return ((int(match[1]) * 60 + int(match[2])) * 60 + int(match[3] or 0)) * 10**9
@@ -108,7 +102,7 @@ def regular_hours(
 ) -> pd.DataFrame:
     "The rows from `open` to `close`, on their own index. Each opening starts a session."
     start, end, ticks = _time_of_day(open, "open"), _time_of_day(close, "close"), check_ticks(ticks)
-    local = ticks["time"].dt.tz_convert(Options(tz=tz).tz).dt.tz_localize(None)
+    local = ticks["time"].dt.tz_convert(check_zone(tz)).dt.tz_localize(None)
     day, since_open = np.divmod(time_ns(local.to_frame()) - start, DAY)
     inside = since_open < ((end - start) % DAY or DAY)
     if not inside.any():

@@ -175,6 +175,8 @@ def convert_ticks(
     **options: Any,  # of `read_ticks`
 ) -> TickFolder:
     "Write the table that `read_ticks` would return as Parquet, in bounded memory, and open it."
+    if not isinstance(out, str | os.PathLike):
+        raise TypeError(f"out must be a path, not {type(out).__name__}")
     reading, out = Reading(Options.named(options)), Path(out).expanduser().resolve()
     fingerprint = _fingerprint(source, reading.options, out)
     work = out.with_name(f".{out.name}.partial")

@@ -6,6 +6,7 @@
 __all__ = ['HORIZONS', 'FI2010']
 
 # %% ../../nbs/data/15_fi2010.ipynb #c2
+import operator
 import re
 
 import numpy as np
@@ -91,6 +92,10 @@ class FI2010(Dataset[tuple[torch.Tensor, int]]):
         self._ends = (
             np.flatnonzero(np.concatenate([np.arange(len(file)) + 1 >= window for file in files])) + 1
         )
+        if not len(self._ends):
+            raise ValueError(
+                f"window is {window:,}, but the longest file has {max(map(len, files)):,} samples"
+            )
         samples = np.concatenate(files)
         classes = 3 - samples[:, len(_FEATURES) :].astype(np.int64)  # the file has 1 for up and 3 for down
         self.features = pd.DataFrame(samples[:, : len(_FEATURES)], columns=_FEATURES)
@@ -104,5 +109,5 @@ class FI2010(Dataset[tuple[torch.Tensor, int]]):
         return len(self._ends)
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, int]:
-        end = self._ends[index]
+        end = self._ends[operator.index(index)]
         return self._x[end - self._window : end].clone(), int(self._y[end - 1])

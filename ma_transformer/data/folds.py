@@ -32,7 +32,11 @@ def walk_forward(
     "Yield (train, valid, test) for each fold, cut at the same times for all symbols."
     ticks, folds = check_either(ticks), check_count(folds, "folds", 1, 1000)
     in_rows = isinstance(embargo, int | np.integer) and not isinstance(embargo, np.timedelta64)
-    rows, span = (check_count(embargo, "embargo", 0), 0) if in_rows else (0, duration_ns(embargo, "embargo"))
+    rows, span = (
+        (check_count(embargo, "embargo", 0), 0)
+        if in_rows
+        else (0, duration_ns(embargo, "embargo", zero=True))
+    )
     tested = 0.5 + np.arange(folds) / folds / 2
     shares = np.stack([tested * 7 / 8, tested], axis=1).ravel()
     starts = np.reshape(cut_times(ticks, shares.tolist()), (-1, 2)).tolist()

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..checks import check_count, duration_ns
+from ..checks import check_count, check_number, duration_ns
 from .schema import UNITS, Floats, check_ticks, mid_price, session_starts, time_ns
 
 # %% ../../nbs/data/71_labels.ipynb #c4
@@ -78,8 +78,7 @@ THRESHOLD = 0.25
 
 def classify(change: Floats, ticks: pd.DataFrame, threshold: float = THRESHOLD) -> Floats:
     "-1, 0 or +1 for each change; NaN stays NaN."
-    if not 0 <= threshold < np.inf:
-        raise ValueError(f"threshold is a share of the spread, at least 0; got {threshold!r}")
+    threshold = check_number(threshold, "threshold", 0)
     spread = np.abs((ticks["ask_px_00"] - ticks["bid_px_00"]).to_numpy())
     rounding = 1e-12 * np.abs(mid_price(ticks))
     return np.asarray(
@@ -124,6 +123,7 @@ def make_labels(
 ) -> pd.DataFrame:
     "The labels of each row, with one column for each horizon."
     ticks, kind = check_ticks(ticks), check_kind(labels)
+    check_number(threshold, "threshold", 0)
     changes = {f"h{horizon}": labelled_change(ticks, horizon, kind) for horizon in check_horizons(horizons)}
     if kind != "change":
         changes = {name: classify(change, ticks, threshold) for name, change in changes.items()}

@@ -128,7 +128,10 @@ def _checked_sessions(ticks: pd.DataFrame, name: str) -> NDArray[np.int64]:
 def check_ticks(ticks: pd.DataFrame, name: str = "ticks") -> pd.DataFrame:
     "`ticks` with the tick table's own types, on the same index, or an error that starts with `name`."
     if not isinstance(ticks, pd.DataFrame):
-        raise TypeError(f"{name} must be a DataFrame of ticks, not {type(ticks).__name__}; see mt.read_ticks")
+        raise TypeError(
+            f"{name} must be a DataFrame of ticks, not {type(ticks).__name__}; "
+            "mt.read_ticks makes one of files, or of a handle on them"
+        )
     if ticks.columns.has_duplicates:
         raise ValueError(f"{name} has two columns named {ticks.columns[ticks.columns.duplicated()][0]!r}")
     numbers = book_columns(max(book_levels(ticks), 1))

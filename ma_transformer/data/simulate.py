@@ -6,20 +6,21 @@
 __all__ = ['simulate_chunks', 'simulate_ticks', 'best_forecast', 'best_score']
 
 # %% ../../nbs/data/01_simulate.ipynb #c2
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..checks import check_count
+from ..checks import check_count, check_number
+from .labels import check_horizons, horizon_of, make_labels
 from ma_transformer.data.schema import (
     DAY,
     SIMULATED,
+    TRADE_COLUMNS,
     book_columns,
     check_ticks,
-    mid_price,
     session_starts,
     utc_times,
 )
@@ -117,7 +118,7 @@ def simulate_chunks(
     sessions, symbols = check_count(sessions, "sessions"), check_count(symbols, "symbols")
     n, seed = check_count(n, "n", sessions * symbols), check_count(seed, "seed", 0)
     lag, levels = check_count(lag, "lag", 0, 10**7), check_count(levels, "levels", 1, 100)
-    if not 0 <= signal <= 1:
+    if not 0 <= (signal := check_number(signal, "signal")) <= 1:
         raise ValueError(f"signal must be between 0 (none) and 1; got {signal!r}")
     names = pd.Index([f"{SIMULATED}-{number}" for number in range(symbols)])
     share, spare = divmod(n, sessions * symbols)
@@ -134,7 +135,7 @@ def simulate_chunks(
                 label = pd.Categorical.from_codes(np.full(len(time), symbol), names)
                 table = {"time": utc_times(time), "session": session, "symbol": label, **columns}
                 chunk = pd.DataFrame(table, index=pd.RangeIndex(done, done + len(time)))
-                chunk.attrs = {"simulated": {"signal": float(signal), "lag": lag}, "notes": {}}
+                chunk.attrs = {"simulated": {"signal": signal, "lag": lag}, "notes": {}}
                 done, end = done + len(time), int(time[-1])
                 yield chunk
 
@@ -173,24 +174,22 @@ def _best_in_session(ticks: pd.DataFrame, horizons: Sequence[int], signal: float
     return np.column_stack([cents / _CENTS for cents in forecasts])
 
 
-def best_forecast(ticks: pd.DataFrame, horizons: Sequence[int] = (10, 50, 100)) -> pd.DataFrame:
+def best_forecast(ticks: pd.DataFrame, horizons: Iterable[int] | int = (10, 50, 100)) -> pd.DataFrame:
     "The expected change of the mid in simulated ticks, given the rows so far: columns h10, h50, ..."
     ticks = check_ticks(ticks)
     if "simulated" not in ticks.attrs:
         raise ValueError("the best forecast is known only for a table from simulate_ticks, or a slice of one")
-    horizons = [check_count(horizon, "a horizon") for horizon in horizons]
+    if missing := [name for name in TRADE_COLUMNS if name not in ticks]:
+        raise ValueError(f"the best forecast needs the column {missing[0]}, which these ticks have lost")
+    counts = [check_count(horizon, "a horizon of the best forecast") for horizon in check_horizons(horizons)]
     sessions = ticks.groupby(np.cumsum(session_starts(ticks)))
-    values = [_best_in_session(rows, horizons, **ticks.attrs["simulated"]) for _, rows in sessions]
-    return pd.DataFrame(np.concatenate(values), ticks.index, [f"h{horizon}" for horizon in horizons])
+    values = [_best_in_session(rows, counts, **ticks.attrs["simulated"]) for _, rows in sessions]
+    return pd.DataFrame(np.concatenate(values), ticks.index, [f"h{count}" for count in counts])
 
 
-def best_score(ticks: pd.DataFrame, horizons: Sequence[int] = (10, 50, 100)) -> "pd.Series[float]":
+def best_score(ticks: pd.DataFrame, horizons: Iterable[int] | int = (10, 50, 100)) -> "pd.Series[float]":
     "The IC of `best_forecast` on these rows, which a model can beat only by luck; 0 with no signal."
     forecast = best_forecast(ticks, horizons).reset_index(drop=True)
-    mid = pd.Series(mid_price(ticks))
-    by_session = mid.groupby(np.cumsum(session_starts(check_ticks(ticks))))
-    scores = {
-        name: forecast[name].corr(by_session.shift(-horizon) - mid) if forecast[name].any() else 0.0
-        for name, horizon in zip(forecast.columns, horizons, strict=True)
-    }
+    moves = make_labels(ticks, map(horizon_of, forecast)).reset_index(drop=True)
+    scores = {name: forecast[name].corr(moves[name]) if forecast[name].any() else 0.0 for name in forecast}
     return pd.Series(scores, name="ic")

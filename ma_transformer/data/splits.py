@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from ..checks import check_number
 from .folder import Either, TickFolder, between, check_either, times_at
 
 # %% ../../nbs/data/02_splits.ipynb #c4
@@ -25,7 +26,9 @@ def split(
     shares: Sequence[float] = (0.7, 0.1, 0.2),  # of the rows, for training, validation and test
 ) -> tuple[Either, Either, Either]:
     "Cut ticks into train, valid and test, at the same two times for all symbols. Rows keep their index."
-    if np.shape(shares) != (3,) or min(shares) <= 0 or not np.isclose(sum(shares), 1):
+    if np.shape(shares) != (3,) or not np.isclose(
+        sum(check_number(s, "each of shares", positive=True) for s in shares), 1
+    ):
         raise ValueError(f"shares must be three positive numbers that add up to 1; got {shares!r}")
     ticks = check_either(ticks)
     first, second = cut_times(ticks, [shares[0], shares[0] + shares[1]])

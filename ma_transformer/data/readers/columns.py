@@ -10,6 +10,8 @@ import re
 from collections.abc import Sequence
 from typing import NoReturn
 
+import numpy as np
+
 from .base import Table, key
 from .reading import MAX_BOOK_LEVELS
 from ..schema import TRADE_COLUMNS, book_levels
@@ -134,7 +136,9 @@ def _given(table: Table) -> dict[str, str]:
                 f"columns maps our names to the file's, and {ours!r} is not one of ours: "
                 f"{', '.join(_SPELLINGS)}, session, bid_px_00, ask_px_00, bid_sz_00, ask_sz_00, ..."
             )
-        by_position = isinstance(name, int) and not table.has(str(name)) and 0 <= name < len(table.names)
+        by_position = (
+            isinstance(name, int | np.integer) and not table.has(str(name)) and 0 <= name < len(table.names)
+        )
         given[ours] = table.names[name if by_position else table.position(str(name))]
     return given
 

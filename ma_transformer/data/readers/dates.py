@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .base import Batch, Table
+from .base import NO_TIME, Batch, Table
 from .cells import as_words
 from .reading import day_ns
 from ..schema import DAY
@@ -80,8 +80,10 @@ class Calendar:
                     "where the day or the month may come first; pass dayfirst=True or dayfirst=False",
                 )
         self._check_short_years(batch, name, codes, dates)
-        days = np.array([_day(date, bool(self.dayfirst)) or -1 for date in dates], np.int64)[codes]
-        batch.refuse(days < 0, name, "which is not a valid date")
+        found = [_day(date, bool(self.dayfirst)) for date in dates]
+        days = np.array([NO_TIME if day is None else day for day in found], np.int64)[codes]
+        batch.refuse(days == NO_TIME, name, "which is not a valid date")
+        batch.refuse(days < 0, name, "not between 1970 and 2100")
         return np.asarray(days)
 
     def _check_short_years(self, batch: Batch, name: str, codes: NDArray[Any], dates: list[str]) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..folder import converted_folder, open_ticks
+from ..folder import TickFolder, converted_folder, open_ticks
 from .base import Chunk, Format, Table
 from .binance import BINANCE
 from .chunks import Previous
@@ -28,7 +28,7 @@ from .fx import DUKASCOPY, HISTDATA, METATRADER, TRUEFX
 from .generic import TABLE
 from .lean import LEAN
 from .lobster import LOBSTER
-from .reading import Reading
+from .reading import Options, Reading
 from .sources import Paths, Source, find_sources, not_a_source
 from .taq import TAQ
 from .tardis import TARDIS
@@ -59,20 +59,28 @@ def _open_table(source: Source, reading: Reading) -> Table:
             f"{source} looks like FI-2010, which has normalised features and labels but no ticks; "
             "read it with ma_transformer.data.FI2010"
         )
+    if source.name.lower().endswith((".ts", ".arff")) and b"@data" in source.head(1 << 16).lower():
+        raise ValueError(f"{source} holds labelled series, not ticks; read it with ma_transformer.data.UEA")
     return TextTable(source, reading)
 
 
-def _detect(table: Table) -> Format:
-    options = table.reading.options
+def _check_format(options: Options) -> None:
     if options.format not in ("auto", *FORMATS):
         raise ValueError(f"format must be one of auto, {', '.join(FORMATS)}; got {options.format!r}")
     if options.columns and options.format not in ("auto", TABLE.name):
         raise ValueError(
             f"columns is for tables of your own, and cannot be used with format={options.format!r}"
         )
-    if options.columns:
-        return TABLE
-    return FORMATS.get(options.format) or next(format for format in _IN_ORDER if format.matches(table))
+
+
+def _detect(table: Table) -> Format:
+    options = table.reading.options
+    found = TABLE if options.columns else FORMATS.get(options.format)
+    if isinstance(table, DbnTable) and found not in (None, DATABENTO):  # any other would misread its prices
+        raise ValueError(
+            f"{table.label} is a DBN file, whose columns are known; leave out columns= and format="
+        )
+    return found or next(format for format in _IN_ORDER if format.matches(table))
 
 # %% ../../../nbs/data/readers/20_feeds.ipynb #c6
 OUT_OF_ORDER = "rows out of time order, sorted"
@@ -85,10 +93,11 @@ class Feed:
     table: Table
     format: Format
     number: int
+    file: int  # the same, but for the pieces of one converted folder, which share it
 
     def chunks(self) -> Iterator[Chunk]:
         reading, previous, spans = self.table.reading, Previous(), dict[tuple[int, bool], list[int]]()
-        reading.origins[self.number], newest_first = f"{self.table.label}, {self.table.unit}", None
+        reading.origins[self.file], newest_first = f"{self.table.label}, {self.table.unit}", None
         for chunk in self.format.read(self.table):
             quoted, rows = "bid_px_00" in chunk, len(chunk["time"])
             order = np.argsort(chunk["symbol"], kind="stable") if np.ptp(chunk["symbol"]) else slice(None)
@@ -104,7 +113,7 @@ class Feed:
             for code, low, high in zip(symbol[first].tolist(), lows, highs, strict=True):
                 span = spans.setdefault((code, quoted), [low, high])
                 span[:] = min(span[0], low), max(span[1], high)
-            yield {"quoted": np.full(rows, quoted)} | chunk | {"file": np.full(rows, self.number, np.int32)}
+            yield {"quoted": np.full(rows, quoted)} | chunk | {"file": np.full(rows, self.file, np.int32)}
         reading.note("empty files", not spans, [self.table.label], warn=True)
         if self.table.source is not None:
             reading.spans += [[*kind, *span, self.table.label] for kind, span in spans.items()]
@@ -143,7 +152,7 @@ def _frames(source: Any) -> Iterator[pd.DataFrame]:
         and hasattr(source, "columns")
     ):
         source = pa.table(source).to_pandas()  # Arrow, Polars, DuckDB
-    is_many = isinstance(source, Iterable) and not isinstance(source, pd.DataFrame | dict | bytes)
+    is_many = isinstance(source, Iterable) and not isinstance(source, pd.DataFrame | pd.Series | dict | bytes)
     for frame in source if is_many and not hasattr(source, "read") else [source]:
         if not isinstance(frame, pd.DataFrame):
             raise not_a_source(frame)
@@ -152,6 +161,7 @@ def _frames(source: Any) -> Iterator[pd.DataFrame]:
 
 def find_feeds(source: Any, reading: Reading, outside: Path | None = None) -> Iterator[Feed]:
     "A feed for each file, or pair of files, or DataFrame. Files in the folder `outside` are passed over."
+    _check_format(reading.options)
     if folder := converted_folder(source):
         source = open_ticks(folder)
     if not is_paths(source):
@@ -161,7 +171,7 @@ def find_feeds(source: Any, reading: Reading, outside: Path | None = None) -> It
             if frame.empty and not number and frame is source:
                 raise ValueError("the DataFrame is empty")
             if not frame.empty:
-                yield Feed(table, _detect(table), number)
+                yield Feed(table, _detect(table), number, 0 if isinstance(source, TickFolder) else number)
         return
     taken: set[Source | None] = set()
     for number, file in enumerate(find_sources(source, outside)):
@@ -169,7 +179,7 @@ def find_feeds(source: Any, reading: Reading, outside: Path | None = None) -> It
             table = _open_table(file, reading)
             format = Format("empty", lambda _: True, lambda _: iter(())) if table.empty else _detect(table)
             taken.add(format.partner(table))
-            yield Feed(table, format, number)
+            yield Feed(table, format, number, number)
 
 
 def finish(reading: Reading, has_rows: bool) -> None:

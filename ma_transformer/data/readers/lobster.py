@@ -55,7 +55,7 @@ def _stem(name: str) -> str:
 
 
 def _partner(table: Table) -> Source:
-    if not isinstance(table, TextTable):
+    if not isinstance(table, TextTable) or (table.names and not (_is_message(table) or _is_book(table))):
         raise ValueError(f"{table.label} is not one of LOBSTER's two text files")
     is_message = _is_message(table)
     own, other = ("message", "orderbook") if is_message else ("orderbook", "message")

@@ -15,15 +15,15 @@ from numpy.typing import NDArray
 
 from .base import Batch, Table
 from .dates import Calendar
-from .reading import Options
+from .reading import check_zone
 from ..schema import DAY, latest, run_starts
 
 # %% ../../../nbs/data/readers/04_local.ipynb #c4
 _ZONES = {"est": -5, "edt": -4, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}  # each means one offset
 _ZONES |= {"cdt": -5, "mdt": -6, "pdt": -7, "msk": 3, "hkt": 8, "sgt": 8, "kst": 9, "aest": 10, "aedt": 11}
 _VAGUE_ZONES = "et|ct|pt|cst|mst|pst|bst|ist"  # each has meant several
-ZONE = rf"{_VAGUE_ZONES}|[a-z]+/[a-z_/]+|(?:z|utc|gmt|{'|'.join(_ZONES)})?(?: ?[-+]\d\d?(?::?\d\d)?)?"
-_QUARTER_HOUR = 900 * 10**9
+ZONE = rf"{_VAGUE_ZONES}|[a-z]+/[a-z_/]+|(?:z|utc|gmt|{'|'.join(_ZONES)})?(?: ?[-+]\d\d?(?::?[0-5]\d)?)?"
+_QUARTER_HOUR, _MAX_OFFSET = 900 * 10**9, 14 * 3600 * 10**9
 
 
 def _offset(zone: str) -> int:
@@ -89,8 +89,10 @@ class LocalClock:
         if any("/" in name for name in names):
             batch.refuse(codes != 0, self.name, "in another zone than the rows above")
             try:
-                self.tz = Options(tz=names[0]).tz
+                self.tz = check_zone(names[0])
             except ValueError:
                 raise batch.error(0, self.name, "whose zone is unknown") from None
             return self.to_utc(batch, wall)
-        return np.asarray(wall - np.array([_offset(name) for name in names])[codes])
+        offsets = np.array([_offset(name) for name in names])[codes]
+        batch.refuse(abs(offsets) > _MAX_OFFSET, self.name, "whose offset no zone has")
+        return np.asarray(wall - offsets)

@@ -36,7 +36,11 @@ class Assembler:
             int(chunk["time"][0]) - self.before.get("time", 0) > self.gap, np.diff(chunk["time"]) > self.gap
         ]
         if "session" in chunk and self.reading.options.session_gap == Options.session_gap:
-            starts &= chunk["session"] == NO_TIME  # a table that names its own sessions is taken at its word
+            # A table that names its own sessions is taken at its word, but the next one counts afresh.
+            starts &= (chunk["session"] == NO_TIME) | (
+                np.diff(chunk["file"], prepend=self.before.get("file", -1)) != 0
+            )
+            self.before["file"] = chunk["file"][-1]
         self.before["time"] = chunk["time"][-1]
         for name in ("symbol", "phase", "session"):
             if name in chunk:

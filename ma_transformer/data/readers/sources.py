@@ -24,7 +24,7 @@ import pyarrow as pa
 
 # %% ../../../nbs/data/readers/00_sources.ipynb #c4
 BLOCK_BYTES = 1 << 22
-MAX_EXPANSION = 1000  # real tick files unpack to between 3 and 100 times their size
+MAX_EXPANSION = 1000  # far more than a file of ticks unpacks to
 _ALWAYS_ALLOWED = 1 << 26
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,

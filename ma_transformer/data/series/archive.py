@@ -7,6 +7,7 @@ __all__ = ['Series', 'read_series']
 
 # %% ../../../nbs/data/series/03_archive.ipynb #c2
 import csv
+import math
 import os
 import re
 from dataclasses import dataclass, field
@@ -24,6 +25,17 @@ class Series(NamedTuple):
     label: str | float | None  # a class, a regression target, or neither
 
 # %% ../../../nbs/data/series/03_archive.ipynb #c5
+def _number(text: str) -> float:
+    "As `float`, which would also take 1_0 and inf."
+    try:
+        if "_" not in text and not math.isinf(number := float(text)):
+            return number
+    except ValueError:
+        if text.strip() == "?":
+            return math.nan
+    raise ValueError(f"{text.strip()[:40]!r} is not a finite number")
+
+
 @dataclass
 class _Header:
     "What the tags have promised so far."
@@ -41,7 +53,9 @@ class _Header:
     def label(self, text: str) -> str | float:
         text = text.strip().strip("'\"")
         if self.regression:
-            return float(text)
+            if math.isnan(target := _number(text)):
+                raise ValueError("its target is missing")
+            return target
         if not self.classes and "," in text:
             raise ValueError("it ends in a channel where a label should be; add the tag @classLabel false")
         if not text or (self.classes and text.lower() not in self.classes):
@@ -66,9 +80,7 @@ class _Header:
         for n, channel in enumerate(channels):
             if len(channel) != steps:
                 raise ValueError(f"channel {n} has {len(channel)} values, not {steps}")
-        return np.array(
-            [[np.nan if "?" in x and x.strip() == "?" else float(x) for x in c] for c in channels]
-        ).T
+        return np.array([list(map(_number, channel)) for channel in channels]).T
 
 # %% ../../../nbs/data/series/03_archive.ipynb #c7
 def _ts_tag(header: _Header, tag: str, rest: str) -> None:
@@ -91,6 +103,8 @@ def _ts_tag(header: _Header, tag: str, rest: str) -> None:
 
 
 def _stamps(texts: list[str]) -> NDArray[Any]:
+    if odd := [text for text in texts if not re.fullmatch(r"[-+.\d][-+.:/\d eETZ]*", text)]:
+        raise ValueError(f"{odd[0][:40]!r} is not a time")
     for kind in (np.int64, np.float64):
         try:
             return np.array(texts, dtype=kind)
@@ -127,10 +141,8 @@ def _arff_tag(header: _Header, tag: str, rest: str) -> None:
     header.attributes += 1
     nominal = re.search(r"\{(.*)\}", rest)
     header.relational |= rest.lower().endswith("relational")
-    header.equal, header.regression = (
-        True,
-        not nominal and not rest.lower().endswith("string"),
-    )  # the last counts
+    header.equal = True
+    header.regression = not nominal and not rest.lower().endswith("string")  # the last attribute counts
     header.declare(next(csv.reader([nominal[1]], quotechar="'", skipinitialspace=True)) if nominal else [])
 
 

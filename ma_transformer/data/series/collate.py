@@ -78,7 +78,10 @@ def series_loader(
     dataset: Dataset[Any], batch_size: int = 32, *, shuffle: bool = False, seed: int = 0, **options: Any
 ) -> DataLoader[Any]:
     "A DataLoader with the collate function that suits the first sample. Other keywords go to it."
-    first = dataset[0]
+    try:
+        first = dataset[0]
+    except IndexError:
+        raise ValueError("the data set is empty") from None
     collate = path_collate if "features" in first else coeff_collate if "coeffs" in first else pad_collate
     defaults: dict[str, Any] = {"collate_fn": collate, "generator": torch.Generator().manual_seed(seed)}
     return DataLoader(dataset, batch_size, shuffle, **defaults | options)

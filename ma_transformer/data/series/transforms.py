@@ -14,6 +14,7 @@ from typing import TypedDict
 import torch
 from torch import Tensor
 
+from ...checks import check_count, check_number
 from .extras import require
 
 # %% ../../../nbs/data/series/01_transforms.ipynb #c4
@@ -48,6 +49,10 @@ def _values(sample: TimeSeriesSample) -> Tensor:
 def _times(sample: TimeSeriesSample) -> Tensor:
     if (times := sample.get("times")) is None:
         raise ValueError("the sample has no 'times'; AddTime() supplies them")
+    if not isinstance(times, Tensor):
+        raise TypeError(f"the sample's 'times' must be a tensor, not {type(times).__name__}")
+    if not times.isfinite().all():
+        raise ValueError("the sample's 'times' must be finite")
     if "values" in sample and times.shape not in ((shape := _values(sample).shape)[:-1], shape[-2:-1]):
         raise ValueError(f"times of shape {list(times.shape)} do not fit values of shape {list(shape)}")
     return times
@@ -58,17 +63,16 @@ def _elapsed(times: Tensor) -> Tensor:
     exact = times.cpu().to(torch.float64 if times.is_floating_point() else torch.int64)
     return (exact - exact[..., :1]).double()
 
-
-def _check_count(name: str, count: int) -> None:
-    if not isinstance(count, int) or count < 1:
-        raise ValueError(f"{name} must be a positive whole number, not {count!r}")
-
 # %% ../../../nbs/data/series/01_transforms.ipynb #c6
 @dataclass(frozen=True)
 class Compose:
     "One transform after another."
 
     transforms: Sequence[Transform]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.transforms, Sequence) or not all(map(callable, self.transforms)):
+            raise TypeError(f"transforms must be a list of transforms; got {self.transforms!r}")
 
     def __call__(self, sample: TimeSeriesSample) -> TimeSeriesSample:
         for transform in self.transforms:
@@ -81,6 +85,9 @@ class AddTime:
     "Gives a sample that has no `times` an even grid from 0 to `T`. It adds no channel."
 
     T: float = 1.0
+
+    def __post_init__(self) -> None:
+        check_number(self.T, "T", positive=True)
 
     def __call__(self, sample: TimeSeriesSample) -> TimeSeriesSample:
         if sample.get("times") is not None:
@@ -96,6 +103,9 @@ class NormalizeTime:
 
     T: float = 1.0
 
+    def __post_init__(self) -> None:
+        check_number(self.T, "T", positive=True)
+
     def __call__(self, sample: TimeSeriesSample) -> TimeSeriesSample:
         elapsed = _elapsed(times := _times(sample))
         span = elapsed[..., -1:]
@@ -110,7 +120,7 @@ class SegmentFixedLength:
     steps: int
 
     def __post_init__(self) -> None:
-        _check_count("steps", self.steps)
+        check_count(self.steps, "steps")
 
     def __call__(self, sample: TimeSeriesSample) -> TimeSeriesSample:
         values = _values(sample)
@@ -133,6 +143,8 @@ class ToCubicSplineCoeffs:
         values, times = _values(sample), _elapsed(_times(sample))
         if values.shape[-2] < 2:
             raise ValueError("a spline needs at least two steps")
+        if values.isinf().any():
+            raise ValueError("a spline needs finite values, or NaN where one is missing")
         if len(ties := (~(times.diff() > 0)).nonzero()):
             raise ValueError(
                 f"a spline's times must rise strictly, and they do not at step {ties[0, -1] + 1}"
@@ -156,10 +168,10 @@ class ToWindowedLogSignature:
     basis: str = "lyndon"
 
     def __post_init__(self) -> None:
-        _check_count("depth", self.depth)
-        _check_count("steps", self.steps)
+        check_count(self.depth, "depth")
+        check_count(self.steps, "steps")
         if self.basis not in ("lyndon", "hall"):
-            raise ValueError(f"basis must be 'lyndon' or 'hall', not {self.basis!r}")
+            raise ValueError(f"basis must be one of lyndon, hall; got {self.basis!r}")
         if self.basis == "hall" and self.depth != 2:
             raise ValueError(f"the basis 'hall' has depth 2 only, not {self.depth}; 'lyndon' has any")
 
@@ -173,7 +185,7 @@ class ToWindowedLogSignature:
         steps, last = min(self.steps, points.shape[-2]), points.shape[-2] - 1
         places = torch.arange(0, last + 1, steps)[:, None] + torch.arange(-1, steps)
         paths = points[..., places.clamp(0, last), :]  # a repeated point adds nothing
-        features = _hall(paths) if self.basis == "hall" else _lyndon(paths, self.depth)
+        features = _hall(paths) if self.basis == "hall" else _lyndon(paths, int(self.depth))
         return {**sample, "features": features.to(values)}
 
 # %% ../../../nbs/data/series/01_transforms.ipynb #c15

@@ -6,8 +6,9 @@
 __all__ = ['UEA']
 
 # %% ../../../nbs/data/series/04_uea.ipynb #c2
+import operator
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
+from ...checks import check_count
 from .archive import Series, read_series
 from .extras import require
 from ma_transformer.data.series.transforms import (
@@ -86,13 +88,19 @@ def _distinct(places: list[_Place], files: dict[str, list[Series]]) -> list[_Pla
     return list(first.values())
 
 
-def _deal(total: int, shares: Mapping[str, float], seed: int) -> dict[str, list[int]]:
+def _check_shares(shares: Mapping[str, float]) -> None:
     if (
-        not shares
+        not isinstance(shares, Mapping)
+        or not shares
         or set(shares) - {"train", "val", "test"}
-        or not all(0 <= x < np.inf for x in shares.values())
+        or not all(
+            isinstance(share, int | float | np.number) and 0 <= share < np.inf for share in shares.values()
+        )
     ):
-        raise ValueError(f"resample must map some of train, val and test to shares or counts, not {shares}")
+        raise ValueError(f"resample must map some of train, val and test to shares or counts; got {shares!r}")
+
+
+def _deal(total: int, shares: Mapping[str, float], seed: int) -> dict[str, list[int]]:
     names = [name for name in ("train", "val", "test") if name in shares]
     sizes = np.array([shares[name] for name in names])
     if not sizes.sum() or (sizes.dtype.kind == "i" and sizes.sum() != total):
@@ -105,9 +113,10 @@ def _deal(total: int, shares: Mapping[str, float], seed: int) -> dict[str, list[
 
 
 def _names(argument: str, given: str | Sequence[str], known: Sequence[str]) -> list[str]:
-    names = list(dict.fromkeys(name.lower() for name in ([given] if isinstance(given, str) else given)))
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    names = list(dict.fromkeys(str(name).lower() for name in (given if several else [given])))
     if not names or set(names) - set(known):
-        raise ValueError(f"{argument} must be among {', '.join(known)}, not {given!r}")
+        raise ValueError(f"{argument} must be among {', '.join(known)}; got {given!r}")
     return names
 
 # %% ../../../nbs/data/series/04_uea.ipynb #c8
@@ -146,7 +155,9 @@ class UEA(Dataset[TimeSeriesSample]):
         self._device, self._record_grid, self._record_source = device, record_grid, record_source
 
         sources = _names("source_splits", _FILES if source_splits is None else source_splits, _FILES)
-        if resample is None and split == "val":
+        if resample is not None:
+            _check_shares(resample)
+        elif split == "val":
             raise ValueError("the archive has no split 'val'; make one with resample")
         splits = _names("split", split, [*(sources if resample is None else resample), "all"])
         if source_splits is None and resample is None and "all" not in splits:
@@ -159,7 +170,8 @@ class UEA(Dataset[TimeSeriesSample]):
 
         places = [(part, n) for part in sources for n in range(len(self._files[part]))]
         places = _distinct(places, self._files) if deduplicate else places
-        dealt = None if resample is None else _deal(len(places), resample, resample_seed or 0)
+        seed = 0 if resample_seed is None else check_count(resample_seed, "resample_seed", 0)
+        dealt = None if resample is None else _deal(len(places), resample, seed)
         if "all" in splits:
             self._places = places
         elif dealt is None:
@@ -171,7 +183,7 @@ class UEA(Dataset[TimeSeriesSample]):
         return len(self._places)
 
     def __getitem__(self, index: int) -> TimeSeriesSample:
-        part, n = self._places[index]
+        part, n = self._places[operator.index(index)]
         values, times, label = self._files[part][n]
         sample: TimeSeriesSample = {"values": self._tensor(values.astype(np.float32, order="C"))}
         sample = AddTime()(sample) if times is None else {**sample, "times": self._tensor(times)}

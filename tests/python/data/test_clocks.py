@@ -68,7 +68,7 @@ def test_later_ticks_change_no_earlier_row_and_no_volume_is_lost(clock):
         ({"time": 5}, "with its unit"),
         ({"time": "1ns"}, "would make 2,800,000,002 rows"),
         ({"events": 0}, "at least 1"),
-        ({"volume": float("nan")}, "positive number"),
+        ({"volume": float("nan")}, "volume must be positive and finite"),
     ],
 )
 def test_a_bad_clock_is_refused(ticks, clock, message):

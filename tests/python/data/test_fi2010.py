@@ -23,7 +23,7 @@ def test_columns_are_samples_and_no_window_spans_two_files(tmp_path):
 
 
 def test_other_ways_to_save_it_read_the_same(tmp_path):
-    frame, clean = pd.DataFrame(np.loadtxt(FIXTURE)), FI2010(FIXTURE)
+    frame, clean = pd.DataFrame(np.loadtxt(FIXTURE)), FI2010(FIXTURE, window=1)
     for content in (
         TEXT.replace("\n", "\r\n\r\n").encode("utf-16"),
         frame.to_csv(header=False, index=False).encode("utf-8-sig"),
@@ -32,7 +32,7 @@ def test_other_ways_to_save_it_read_the_same(tmp_path):
         frame.T.to_csv(index=False).encode(),
     ):
         (tmp_path / "saved").write_bytes(content)
-        data = FI2010(tmp_path / "saved")
+        data = FI2010(tmp_path / "saved", window=1)
         assert data.features.equals(clean.features) and data.labels.equals(clean.labels)
 
 

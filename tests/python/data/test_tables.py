@@ -222,3 +222,40 @@ def test_a_random_feed_of_orders_matches_a_recount(seed, monkeypatch):
     ticks = mt.read_ticks(feed, levels=2)
     assert ticks.filter(like="_01").fillna(0).to_numpy().tolist() == expected["X"] + expected["Y"]
     assert ticks["trade_sz"].sum() == feed["size"][feed["action"] == "T"].sum()
+
+
+def test_days_saved_apart_stay_apart_though_each_calls_itself_session_0(tmp_path):
+    day = mt.simulate_ticks(50, levels=1)
+    for n in range(2):
+        day.assign(time=day["time"] + pd.Timedelta(days=n)).to_parquet(tmp_path / f"{n}.parquet")
+    assert mt.read_ticks(tmp_path)["session"].tolist() == [0] * 50 + [1] * 50
+    assert mt.convert_ticks(tmp_path, tmp_path / "out")[:]["session"].tolist() == [0] * 50 + [1] * 50
+
+
+def test_a_converted_session_stays_whole_across_a_silence(tmp_path, monkeypatch):
+    hours = pd.date_range("2024-01-31", periods=6, freq="2h", tz="UTC")
+    handle = mt.convert_ticks(pd.DataFrame({"time": hours, "bid": 1, "ask": 2}), tmp_path, session_gap="3h")
+    monkeypatch.setattr("ma_transformer.data.folder._TABLE_CELLS", 1)
+    assert mt.read_ticks(handle)["session"].tolist() == [0] * 6
+
+
+@pytest.mark.parametrize(
+    ("stamp", "message"),
+    [
+        ("15/01/2024 10:00:00 +25:00", "whose offset no zone has"),
+        ("15/01/2024 10:00:00 +01:99", "which is not a time"),
+        ("15/01/1965 10:00:00", "not between 1970 and 2100"),
+    ],
+)
+def test_an_impossible_stamp_is_refused(stamp, message, read):
+    with pytest.raises(ValueError, match=f"line 2.*{message}"):
+        read("time,bid,ask", f"{stamp},1,2")
+
+
+def test_the_first_day_of_1970_is_a_date(read):
+    assert read("time,bid,ask", "01.01.1970 10:00:00,1,2")["time"][0].value == 36_000 * 10**9
+
+
+def test_a_file_of_series_says_where_to_go(read):
+    with pytest.raises(ValueError, match=r"ma_transformer\.data\.UEA"):
+        read("@classLabel true a", "@data", "1,2,3:a", name="Toy_TRAIN.ts")
