@@ -65,6 +65,17 @@ def join(chunks: Sequence[Chunk], names: Iterable[str]) -> Chunk:
     return joined
 
 # %% ../../../nbs/data/readers/05_chunks.ipynb #c6
+_HUGE_PAGE = 1 << 21
+
+
+def _column(rows: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    size = rows * dtype.itemsize
+    if size < 2 * _HUGE_PAGE:  # NumPy does not ask
+        return np.empty(rows, dtype)
+    memory = np.empty(size + _HUGE_PAGE, np.uint8)
+    return memory[-memory.ctypes.data % _HUGE_PAGE :][:size].view(dtype)
+
+
 class Growing:
     "Joins chunks as they come, so that the memory of one serves the next. Unused room costs nothing."
 
@@ -79,7 +90,7 @@ class Growing:
         for name in dict.fromkeys([*self.columns, *chunk]):
             held = self.columns.get(name)
             if held is None or len(held) < self.room:
-                self.columns[name] = np.empty(self.room, (chunk[name] if held is None else held).dtype)
+                self.columns[name] = _column(self.room, (chunk[name] if held is None else held).dtype)
                 if start:
                     self.columns[name][:start] = _fill(name) if held is None else held[:start]
             np.copyto(self.columns[name][start : self.rows], chunk[name] if name in chunk else _fill(name))
@@ -103,7 +114,7 @@ def in_order(chunk: Chunk) -> Chunk:
         undecided &= values[1:] == values[:-1]
     return chunk
 
-# %% ../../../nbs/data/readers/05_chunks.ipynb #c8
+# %% ../../../nbs/data/readers/05_chunks.ipynb #c9
 def fold(chunk: Chunk, starts: NDArray[np.bool_]) -> Chunk:
     "One row for each run of rows. `starts` marks the first row of each run."
     first = np.flatnonzero(starts)
@@ -127,7 +138,7 @@ def fold(chunk: Chunk, starts: NDArray[np.bool_]) -> Chunk:
             folded[name][runs[first]] = values
     return folded
 
-# %% ../../../nbs/data/readers/05_chunks.ipynb #c11
+# %% ../../../nbs/data/readers/05_chunks.ipynb #c12
 class Carry:
     "Fills each row from the last one that had a value, from one chunk to the next."
 

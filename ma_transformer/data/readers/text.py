@@ -73,9 +73,12 @@ def _parse_quickly(layout: Layout, block: bytes, count: int, is_number: dict[int
 # %% ../../../nbs/data/readers/02_text.ipynb #c6
 def _rows(table: "TextTable", block: bytes, start: int) -> tuple[Any, NDArray[np.int64]]:
     "The lines of a block that are rows of data, and their numbers."
+    if block.isspace():  # what an archive that expands without end is made of, so it has to be quick
+        table.reading.note("blank lines skipped", block.count(b"\n"))
+        return pa.array([], pa.string()), np.empty(0, np.int64)
     layout = table.layout
     text = pc.utf8_trim(pc.split_pattern(pa.array([decode(block)[:-1]]), "\n").flatten(), " \ufeff")
-    blank = np.asarray(pc.equal(pc.utf8_trim(text, BLANK), "")) | block.isspace()
+    blank = np.asarray(pc.equal(pc.utf8_trim(text, BLANK), ""))
     repeated = np.asarray(pc.equal(pc.utf8_trim_whitespace(text), layout.header or "")) & ~blank
     comment, footer = (
         np.asarray(pc.match_substring_regex(text, pattern)) & ~repeated
@@ -118,7 +121,7 @@ def _parse_patiently(
         f"{text[row].as_py()[:60]!r}; the file is truncated or damaged"
     )
 
-# %% ../../../nbs/data/readers/02_text.ipynb #c7
+# %% ../../../nbs/data/readers/02_text.ipynb #c8
 _HEAD_BYTES, _HEAD_LINES = 1 << 16, 200
 
 
@@ -143,9 +146,8 @@ class TextTable(Table):
 
     def __init__(self, source: Source, reading: Reading):
         self.source, head = source, _head(source)
-        self.layout = layout = Layout(
-            decode(head).split("\n", _HEAD_LINES)[:-1], str(source), reading.options
-        )
+        lines = decode(head).split("\n", _HEAD_LINES)[:-1]
+        self.layout = layout = Layout(lines, str(source), reading.options)
         super().__init__(str(source), layout.names, reading)
         self.empty, self.sample, self.decimal = layout.empty, layout.sample, layout.decimal or "."
         self.number_columns = layout.number_columns
