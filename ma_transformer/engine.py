@@ -42,19 +42,19 @@ def execution(x: Tensor) -> tuple[int, int, Callable[[int], int] | None]:
 
     return 1, torch._C._cuda_getCurrentRawStream(x.get_device()), workspace
 
-
+# %% ../nbs/90_engine.ipynb #c10
 @functools.cache
 def cuda_obstacle(index: int) -> str | None:
     "Why the CUDA kernels cannot run on that GPU, or None if they can."
-    if not ma_core._build_info()["cuda"]:
-        return "ma_core was built without CUDA; install it again with nvcc on the path"
+    if not (build := ma_core._build_info())["cuda"]:
+        return f"ma_core was built without CUDA, as {build['cuda_absence']}; install it again with MA_CUDA=ON"
     if torch.version.hip or not torch.cuda.is_available():
         return "PyTorch sees no NVIDIA GPU"
     if (capability := torch.cuda.get_device_capability(index)) < (8, 0):
         return f"the kernels need compute capability 8.0, and this GPU has {capability[0]}.{capability[1]}"
     return None
 
-# %% ../nbs/90_engine.ipynb #c10
+# %% ../nbs/90_engine.ipynb #c13
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
