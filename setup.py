@@ -92,6 +92,7 @@ setup(
     install_requires=settings["requirements"].split(),
     extras_require=dict(extras),
     packages=[*find_packages(include=["ma_transformer*"]), "ma_core-stubs"],
+    py_modules=["_ma_command"],
     package_data={"ma_transformer": ["py.typed"], "ma_core-stubs": ["*.pyi"]},
     entry_points={"console_scripts": settings["console_scripts"].split()},
     ext_modules=[Extension("ma_core", sources=[])],

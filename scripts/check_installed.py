@@ -21,7 +21,7 @@ def check_files():
     expected = {str(file.relative_to(CHECKOUT)) for file in CHECKOUT.glob("ma_transformer/**/*.py")}
     expected -= {"ma_transformer/_modidx.py"}
     expected |= {"ma_transformer/py.typed", "ma_core-stubs/__init__.pyi", "../../../bin/ma-transformer"}
-    expected |= {Path(util.find_spec("ma_core").origin).name}
+    expected |= {"_ma_command.py", Path(util.find_spec("ma_core").origin).name}
     assert found == expected, f"stray: {found - expected or 'none'}; missing: {expected - found or 'none'}"
 
 

@@ -10,6 +10,7 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
 import sys
 import traceback
 from functools import partial
@@ -233,3 +234,23 @@ def test_a_link_is_followed_a_private_file_stays_private_and_a_pipe_is_refused(t
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(OSError, match="is a pipe or a device"):
         mt.load(MODEL).save(tmp_path / "pipe")
+
+
+@pytest.mark.parametrize(
+    ("package", "ending"),
+    [
+        ("import signal; signal.raise_signal(signal.SIGINT)", (-signal.SIGINT, "")),
+        ("raise ImportError('no libgomp')", (1, "error: no libgomp\n")),
+    ],
+)
+def test_no_traceback_while_the_package_is_still_being_imported(package, ending, tmp_path):
+    (tmp_path / "ma_transformer.py").write_text(package)
+    done = subprocess.run(
+        [sys.executable, "-c", "import _ma_command; _ma_command.main()"],
+        cwd=tmp_path,
+        env={"PYTHONPATH": str(STORED.parents[1])},
+        preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == ending
