@@ -73,7 +73,7 @@ def read_sample(folder: Path, name: str) -> pd.DataFrame:
 def pack_samples(folder: Path, out: Path) -> None:
     "Write the samples for another machine. Times become integers, so it needs no time zones."
     for name in SAMPLES:
-        ticks = read_sample(folder, name)
+        ticks = read_sample(folder, name).drop(columns="exchange_time", errors="ignore")  # no model reads it
         with atomic_write(out / f"{name}.parquet") as scratch:
             ticks.assign(time=time_ns(ticks)).to_parquet(scratch, compression="zstd")
     if (folder / "uea").is_dir():
