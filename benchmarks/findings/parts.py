@@ -24,14 +24,14 @@ class Job(NamedTuple):
 SEEDS, GESTURE_SEEDS = (0, 1, 2), range(5)
 MARKETS = (*(name for name in SAMPLES if name not in STOCKS), f"Binance{EARLY}", f"HistData{EARLY}")
 CONTEXT_RUNS = (*((model, 0) for model in CONTEXTS), ("default", 1))
-MEMORY_TICKS, SOAK_PUSHES = (5_000_000, 50_000_000), 10_000_000
+MEMORY_TICKS, SOAK_PUSHES = (2_000_000, 20_000_000), 10_000_000
 
 
 def _timed(model: str, tables: Sequence[str] = STOCKS) -> list[Job]:
     return [Job(examine, (table, model), timed=True) for table in tables]
 
 
-# Untimed jobs start in this order: the long ones first, and the GPU's short ones once DeepLOB has had it.
+# Untimed jobs start in this order: the long ones first, and the contexts once DeepLOB has had the GPU.
 PARTS: dict[str, list[Job]] = {
     "memory": [Job(memory, (ticks,)) for ticks in reversed(MEMORY_TICKS)],
     "soak": [Job(soak, (SOAK_PUSHES,))],
@@ -43,13 +43,13 @@ PARTS: dict[str, list[Job]] = {
     ],
     "mhc": [*_timed("default"), *_timed(MHC)],
     "four-bits": [*_timed("default"), Job(examine, ("AMZN", EXPERTS))],
+    "markets": [job for name in MARKETS for job in (Job(score, (name, "default", 0)), Job(rivals, (name,)))],
+    "context": [Job(score, (table + EARLY, *run), "cuda") for run in CONTEXT_RUNS for table in STOCKS],
     "oscillators": [
         *_timed("default"),
         *(job for model in MIXERS for job in _timed(model, STOCKS[:1])),
         *(Job(score, (table, model, 0)) for model in MIXERS for table in STOCKS[1:]),
     ],
-    "context": [Job(score, (table + EARLY, *run), "cuda") for run in CONTEXT_RUNS for table in STOCKS],
-    "markets": [job for name in MARKETS for job in (Job(score, (name, "default", 0)), Job(rivals, (name,)))],
     "rates": [Job(rates, ("AMZN", device), device, timed=True) for device in DEVICES],
     "gestures": [Job(warping), *(Job(dlinoss, (seed,)) for seed in GESTURE_SEEDS)],
 }
