@@ -9,7 +9,6 @@ __all__ = ['TOLERANCE', 'Tensors', 'Problem', 'torch_step', 'LeftOut', 'make_cas
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict
 from functools import cache, cached_property, partial
-from importlib.util import find_spec
 
 import torch
 from torch import Tensor
@@ -110,8 +109,6 @@ def _if_small(step: Callable[[str], Step], gathered: int, device: torch.device, 
 
 
 def _jax_step(problem: Problem, name: str, build: Callable[[], JaxWindow], phase: str) -> Step:
-    if find_spec("jax") is None:
-        raise ModuleNotFoundError("JAX is not installed")
     peer = build()
     function, count = (peer.forward, 3) if phase == "forward" else (peer.forward_backward, 4)
 

@@ -19,6 +19,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils.dlpack import from_dlpack
 
 from .workloads import Rule, Workload
+from ..data.series.extras import require
 
 # %% ../../nbs/bench/05_peers.ipynb #c4
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -166,7 +167,7 @@ class JaxWindow:
 
     def __init__(self, keys: int, implementation: Any = "cudnn") -> None:
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of the card
-        import jax
+        jax = require("jax", "jax", "This peer")
 
         def attend(q: Any, k: Any, v: Any) -> Any:
             return jax.nn.dot_product_attention(

@@ -35,6 +35,7 @@ from ma_transformer.bench.harness import (
 from .timing import Step
 from ..data.features import Featurizer
 from ..data.schema import time_ns
+from ..data.series.extras import require
 from ..data.simulate import simulate_ticks
 from ..forecaster import Forecaster
 from ..model.config import ModelConfig
@@ -143,8 +144,7 @@ def _last_tick(model: Forecaster, ticks: pd.DataFrame) -> tuple[nn.Module, list[
 
 
 def _in_onnx_runtime(module: nn.Module, arguments: list[Tensor]) -> Callable[[], Any]:
-    import onnxruntime
-
+    onnxruntime = require("onnxruntime", "onnx", "This peer")
     file: Any = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(module, tuple(arguments), file, dynamo=False)
