@@ -2,6 +2,8 @@
 
 import importlib.util
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -57,3 +59,9 @@ def test_the_kernels_compile_for_hopper_with_tensor_cores_and_no_atomics(directi
     assert "tl::wgmma" in source and "tl::cp_async_gs" in source
     assert "atomic" not in source.lower()
     assert "ThreadSync" not in capfd.readouterr().err  # its warning that a barrier could not be placed
+
+
+def test_the_launcher_imports_without_tilelang():
+    "Its notebook and these files must load where TileLang is missing."
+    script = "import sys; sys.modules['tilelang'] = None; import ma_transformer.blocks.mhc.tilelang_ops"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
