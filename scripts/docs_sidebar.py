@@ -41,9 +41,12 @@ CONTENTS: Contents = [
     (
         "Blocks",
         [
-            ("Four-bit weights", ["blocks/int4/*"]),
-            ("Damped oscillators", ["blocks/linoss/*"]),
-            ("Hyper-connections", ["blocks/mhc/*"]),
+            ("Four-bit weights", ["blocks/int4/02_layers", "blocks/int4/*"]),
+            (
+                "Damped oscillators",
+                ["blocks/linoss/04_layers", "blocks/linoss/03_scan", "blocks/linoss/00_modes"],
+            ),
+            ("Hyper-connections", ["blocks/mhc/03_layer", "blocks/mhc/0*"]),
             ("Classifying series", ["research/3*", "data/series/*"]),
         ],
     ),
@@ -54,9 +57,13 @@ CONTENTS: Contents = [
         [
             "95_developing",
             ("Engine and helpers", ["9*"]),
-            ("Reading and writing", ["data/readers/*", "data/73_export"]),
-            ("Training", ["research/0*"]),
+            (
+                "Reading and writing",
+                ["data/readers/*", "data/readers/11_dbn", "data/readers/18_columns", "data/73_export"],
+            ),
+            ("Training and inference", ["research/0*", "model/05_inference"]),
             ("Attention's back ends", ["attn/*"]),
+            ("The blocks' back ends", ["blocks/linoss/*", "blocks/mhc/*"]),
             ("The benchmark harness", ["bench/*"]),
             (
                 "Package files",
