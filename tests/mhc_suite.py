@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from ma_transformer.blocks import last_mhc_backend, mhc_backward_manual, mhc_forward_pre
+from ma_transformer.blocks import HyperConnection, last_mhc_backend, mhc_backward_manual, mhc_forward_pre, mhc_post, mhc_sinkhorn
 
 OUTPUTS = ("h_in", "h_post", "h_res", "inv_rms", "h_mix", "h_pre")
 GRADIENTS = ("dx", "dphi", "dalpha", "dbias", "dgamma")
@@ -140,3 +140,76 @@ class Pre:
         outputs, gradients = manual(where.backend, inputs, seeds)
         assert outputs[0].shape == (2, 0, 24) and gradients[1].shape == (24, 96)
         assert not any(t.any() for t in gradients)
+
+
+def with_gradients(function, inputs, seed):
+    leaves = [t.detach().requires_grad_() for t in inputs]
+    out = function(*leaves)
+    return out, *torch.autograd.grad(out, leaves, seed.to(out.dtype))
+
+
+def draw_layer(where, shape, **options):
+    "A layer far from its start, around a sub-layer with weights; its input; the gradient of its output."
+    torch.manual_seed(0)
+    sublayer = torch.nn.Sequential(torch.nn.Linear(shape[3], shape[3]), torch.nn.Tanh())
+    layer = HyperConnection(sublayer, shape[3], shape[2], **EPS, backend=where.backend, **options)
+    with torch.no_grad():
+        layer.alpha.copy_(torch.tensor([1.1, -0.7, 0.9]))
+        layer.bias.normal_()
+    return layer.to(where.device), *torch.randn(2, *shape).to(where.device)
+
+
+def layer_gradients(layer, x, seed):
+    x = x.detach().requires_grad_()
+    out = layer(x)
+    return out, *torch.autograd.grad(out, [x, *layer.parameters()], seed.to(out.dtype))
+
+
+def check_layer(where, shape, **options):
+    layer, x, seed = draw_layer(where, shape, **options)
+    found = layer_gradients(layer, x, seed)
+    assert last_mhc_backend() == where.backend
+    oracle = draw_layer(where._replace(backend="golden"), shape, **options)[0].double()
+    assert_matches(range(7), found, layer_gradients(oracle, x.double(), seed))
+
+
+class Rest:
+    "The steps after the pre step, and the whole layer."
+
+    @pytest.mark.parametrize(("n", "iters", "spread"), [(2, 1, 1), (3, 20, 2), (4, 20, 2), (4, 20, 60), (8, 3, 1)])
+    def test_sinkhorn_matches_float64(self, where, n, iters, spread):
+        torch.manual_seed(n)
+        logits, seed = torch.randn(2, 3, 7, n, n).to(where.device)
+        found, wanted = (
+            with_gradients(lambda t, b=backend: mhc_sinkhorn(t.mT, iters, backend=b), [spread * wide], seed)
+            for backend, wide in ((where.backend, logits), ("golden", logits.double()))
+        )
+        assert_matches(["p", "dlogits"], found, wanted)
+
+    @pytest.mark.parametrize("case", [*CASES[:5], Case((1, 3, 4, 600), torch.float16)], ids=str)
+    def test_the_post_step_matches_float64(self, where, case):
+        (x, *_), (f_out, h_post, h_res) = draw(case, where.device)
+        inputs, seed = [x, f_out.bfloat16(), h_post, h_res], torch.randn_like(x)
+        found = with_gradients(lambda *t: mhc_post(*t, backend=where.backend), inputs, seed)
+        assert [t.dtype for t in found] == [t.dtype for t in (x, *inputs)]
+        wanted = with_gradients(lambda *t: mhc_post(*t, backend="golden"), [t.double() for t in inputs], seed)
+        assert_matches(["y", "dx", "df_out", "dh_post", "dh_res"], found, wanted)
+
+    @pytest.mark.parametrize(("shape", "constrained"), [((2, 9, 4, 24), True), ((1, 35, 3, 100), False)])
+    def test_the_layer_matches_float64(self, where, shape, constrained):
+        check_layer(where, shape, constrained=constrained)
+
+    def test_frozen_weights_and_constant_streams_still_train_the_sublayer(self, where):
+        layer, x, seed = draw_layer(where, SMALL.shape, iters=2)
+        wanted = layer_gradients(layer, x, seed)[-2:]
+        layer.requires_grad_(False).sublayer.requires_grad_()
+        torch.testing.assert_close(torch.autograd.grad(layer(x), [*layer.sublayer.parameters()], seed), wanted)
+
+    @pytest.mark.heavy
+    def test_the_layer_compiles_into_one_graph(self, where):
+        layer, x, seed = draw_layer(where, SMALL.shape, iters=2)
+        torch.compiler.reset()
+        compiled = torch.compile(layer, fullgraph=True, backend="inductor" if x.is_cuda else "aot_eager")
+        for seq in (9, 5):  # the second length makes it symbolic
+            inputs = x[:, :seq], seed[:, :seq]
+            assert_matches(range(7), layer_gradients(compiled, *inputs), layer_gradients(layer, *inputs))

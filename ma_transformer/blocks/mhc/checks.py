@@ -90,7 +90,6 @@ def _gpu_obstacle(index: int) -> str | None:
     return None
 
 
-@torch.compiler.assume_constant_result
 def _obstacle(backend: str, device: torch.device, dtype: torch.dtype, n: int) -> str | None:
     if missing := _missing(backend):
         return missing
@@ -105,6 +104,10 @@ def _obstacle(backend: str, device: torch.device, dtype: torch.dtype, n: int) ->
     if device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1":
         return None
     return f"the tensors are on {device}, and Triton needs a GPU, or TRITON_INTERPRET=1 for the CPU"
+
+
+# What `torch.compiler.assume_constant_result` does, without its import of the compiler and of Triton.
+_obstacle._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def check_backend(backend: str, offered: tuple[str, ...] = ("golden", "triton", "tilelang")) -> None:

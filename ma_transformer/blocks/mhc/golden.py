@@ -77,11 +77,12 @@ def backward(
 # %% ../../../nbs/blocks/mhc/00_golden.ipynb #c12
 def sinkhorn(logits: Tensor, iters: int) -> Tensor:
     "`exp(logits)` after `iters` rounds of scaling its columns, then its rows, to sum to one."
-    p = logits.log_softmax(-2).softmax(-1)
+    last = logits.flatten(0, -3).permute(1, 2, 0).contiguous()  # with tokens last, the sums run in vectors
+    p = last.log_softmax(0).softmax(1)
     for _ in range(iters - 1):
-        p = p / p.sum(-2, keepdim=True)
-        p = p / p.sum(-1, keepdim=True)
-    return p
+        p = p / p.sum(0, keepdim=True)
+        p = p / p.sum(1, keepdim=True)
+    return p.permute(2, 0, 1).contiguous().view(logits.shape)
 
 # %% ../../../nbs/blocks/mhc/00_golden.ipynb #c16
 def post(x: Tensor, f_out: Tensor, h_post: Tensor, h_res: Tensor) -> Tensor:

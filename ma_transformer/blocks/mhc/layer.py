@@ -12,7 +12,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .checks import check_backend, check_count, check_eps, check_streams
+from .autograd import Post, Pre
+from ma_transformer.blocks.mhc.checks import (
+    check_backend,
+    check_beside,
+    check_count,
+    check_eps,
+    check_pre,
+    check_streams,
+    choose,
+)
 from .golden import arithmetic_dtype
 from .ops import mhc_forward_pre, mhc_post, mhc_sinkhorn
 
@@ -75,8 +84,17 @@ class HyperConnection(nn.Module):
 
     def around(self, sublayer: Callable[..., Tensor], x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
         "The layer around a sub-layer that it does not own."
-        h_in, h_post, h_res = self.coefficients(x)
-        return mhc_post(x, sublayer(h_in, *args, **kwargs), h_post, h_res, backend=self._rest())
+        weights = self._weights(x)
+        if choose(self.backend, x) != "triton":
+            h_in, h_post, h_res = self.coefficients(x)
+            return mhc_post(x, sublayer(h_in, *args, **kwargs), h_post, h_res, backend=self._rest())
+        check_pre(x, *weights, None)
+        x, eps = x.contiguous(), [float(self.norm_eps), float(self.hc_eps)]
+        h_in, h_post, h_res, relay = Pre.apply(x, *weights, None, "triton", eps, x.dtype, "relay")
+        f_out = sublayer(h_in, *args, **kwargs)
+        check_beside(x, "f_out", f_out, h_in.shape, any_float=True)
+        mixed: Tensor = Post.apply(x.detach(), f_out, h_post, h_res, self.iters * self.constrained, relay)
+        return mixed
 
     def forward(self, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
         "The new streams. Further arguments go to the sub-layer."

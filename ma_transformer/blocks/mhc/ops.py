@@ -6,14 +6,10 @@
 __all__ = ['mhc_forward_pre', 'mhc_backward_manual', 'mhc_sinkhorn', 'mhc_post']
 
 # %% ../../../nbs/blocks/mhc/02_ops.ipynb #c2
-import importlib
-from typing import Any
-
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
-from . import golden
+from . import autograd, golden
 from ma_transformer.blocks.mhc.checks import (
     FLOATS,
     check_backend,
@@ -26,34 +22,6 @@ from ma_transformer.blocks.mhc.checks import (
 )
 
 # %% ../../../nbs/blocks/mhc/02_ops.ipynb #c4
-def _kernels(backend: str) -> Any:
-    return (
-        golden if backend == "golden" else importlib.import_module(f"ma_transformer.blocks.mhc.{backend}_ops")
-    )
-
-
-def _dense(*tensors: Tensor | None) -> list[Any]:
-    return [None if t is None else t.resolve_neg().contiguous() for t in tensors]
-
-
-class _Pre(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, backend: str, settings: tuple[float, float, torch.dtype], *inputs: Any) -> Any:
-        inputs = tuple(_dense(*inputs))
-        outputs = _kernels(backend).forward(*inputs, *settings)
-        ctx.save_for_backward(*inputs[:4], *outputs[3:], outputs[1], inputs[4])
-        ctx.mark_non_differentiable(*outputs[3:])
-        ctx.backend, ctx.eps = backend, settings[:2]
-        return tuple(outputs)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, *seeds: Tensor) -> Any:
-        *saved, gamma = ctx.saved_tensors
-        *grads, dgamma = _kernels(ctx.backend).backward(*saved, *_dense(*seeds[:3]), gamma, *ctx.eps)
-        return None, None, *grads, None if gamma is None else dgamma
-
-# %% ../../../nbs/blocks/mhc/02_ops.ipynb #c5
 def mhc_forward_pre(
     x: Tensor,  # [batch, seq, n, dim]: the streams
     phi: Tensor,  # [n² + 2n, n · dim], float32: rows for pre, post, then res in row-major order
@@ -67,19 +35,22 @@ def mhc_forward_pre(
     out_dtype: torch.dtype | None = None,  # of `h_in`: that of `x` (the default), or float32
     backend: str = "auto",
 ) -> tuple[Tensor, ...]:
-    "The sub-layer's input `h_in`, then `h_post` and the logits `h_res`. Differentiable on every back end."
+    "The sub-layer's input `h_in`, then `h_post` and the logits `h_res`."
     check_pre(x, phi, alpha, bias, gamma)
     check_eps(norm_eps, hc_eps)
     check_backend(backend)
     if out_dtype not in (None, x.dtype, torch.float32):
         raise TypeError(f"out_dtype must be that of x ({x.dtype}) or torch.float32, not {out_dtype!r}")
-    settings = (norm_eps, hc_eps, out_dtype or x.dtype)
+    eps, out_dtype = [float(norm_eps), float(hc_eps)], out_dtype or x.dtype
     if (backend := choose(backend, x)) == "golden":
-        outputs = golden.forward(x, phi, alpha, bias, gamma, *settings)
+        outputs = golden.forward(x, phi, alpha, bias, gamma, norm_eps, hc_eps, out_dtype)
         return (*outputs[:3], *(t.detach() for t in outputs[3:])) if outflag else outputs[:3]
-    return tuple(_Pre.apply(backend, settings, x, phi, alpha, bias, gamma)[: 6 if outflag else 3])
+    inputs = [x, phi, alpha, bias, gamma]
+    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs):
+        return tuple(autograd.Pre.apply(*inputs, backend, eps, out_dtype, "saved" if outflag else ""))
+    return tuple(autograd.pre(inputs, backend, eps, out_dtype)[: 6 if outflag else 3])
 
-# %% ../../../nbs/blocks/mhc/02_ops.ipynb #c6
+# %% ../../../nbs/blocks/mhc/02_ops.ipynb #c5
 def mhc_backward_manual(
     x: Tensor,
     phi: Tensor,
@@ -97,7 +68,7 @@ def mhc_backward_manual(
     hc_eps: float = 1e-6,
     *,
     backend: str = "auto",
-) -> golden.Gradients:
+) -> tuple[Tensor, ...]:
     "`dx`, `dphi`, `dalpha`, `dbias` and `dgamma`, without autograd."
     check_pre(x, phi, alpha, bias, gamma)
     check_eps(norm_eps, hc_eps)
@@ -109,12 +80,13 @@ def mhc_backward_manual(
         check_beside(x, name, value, (batch, seq, n))
     check_beside(x, "dh_in", dh_in, (batch, seq, dim), any_float=True)
     check_beside(x, "dh_res", dh_res, (batch, seq, n, n))
+    inputs = x, phi, alpha, bias, inv_rms, h_mix, h_pre, h_post, dh_in, dh_post, dh_res, gamma
     with torch.no_grad():
-        dense = _dense(x, phi, alpha, bias, inv_rms, h_mix, h_pre, h_post, dh_in, dh_post, dh_res, gamma)
-        gradients: golden.Gradients = _kernels(choose(backend, x)).backward(*dense, norm_eps, hc_eps)
-    return gradients
+        if (backend := choose(backend, x)) == "golden":
+            return golden.backward(*inputs, norm_eps, hc_eps)
+        return tuple(autograd.pre_backward(list(inputs), backend, [float(norm_eps), float(hc_eps)]))
 
-# %% ../../../nbs/blocks/mhc/02_ops.ipynb #c9
+# %% ../../../nbs/blocks/mhc/02_ops.ipynb #c8
 def mhc_sinkhorn(
     h_res: Tensor,  # [batch, seq, n, n], float32: logits
     iters: int = 20,
@@ -129,7 +101,10 @@ def mhc_sinkhorn(
         raise ValueError(f"h_res must hold square matrices, but has shape {list(h_res.shape)}")
     if h_res.dtype not in FLOATS[2:]:
         raise TypeError(f"h_res must be float32 or float64, not {h_res.dtype}")
-    return golden.sinkhorn(h_res, iters)
+    if choose(backend, h_res) == "golden":
+        return golden.sinkhorn(h_res, iters)
+    projected: Tensor = autograd.Sinkhorn.apply(h_res, iters)
+    return projected
 
 
 def mhc_post(
@@ -147,4 +122,7 @@ def mhc_post(
     check_beside(x, "f_out", f_out, (batch, seq, dim), any_float=True)
     check_beside(x, "h_post", h_post, (batch, seq, n))
     check_beside(x, "h_res", h_res, (batch, seq, n, n))
-    return golden.post(x, f_out, h_post, h_res)
+    if choose(backend, x) == "golden":
+        return golden.post(x, f_out, h_post, h_res)
+    mixed: Tensor = autograd.Post.apply(x, f_out, h_post, h_res, 0, None)
+    return mixed
