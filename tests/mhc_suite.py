@@ -8,7 +8,14 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from ma_transformer.blocks import HyperConnection, last_mhc_backend, mhc_backward_manual, mhc_forward_pre, mhc_post, mhc_sinkhorn
+from ma_transformer.blocks import (
+    HyperConnection,
+    last_mhc_backend,
+    mhc_backward_manual,
+    mhc_forward_pre,
+    mhc_post,
+    mhc_sinkhorn,
+)
 
 OUTPUTS = ("h_in", "h_post", "h_res", "inv_rms", "h_mix", "h_pre")
 GRADIENTS = ("dx", "dphi", "dalpha", "dbias", "dgamma")
@@ -176,7 +183,9 @@ def check_layer(where, shape, **options):
 class Rest:
     "The steps after the pre step, and the whole layer."
 
-    @pytest.mark.parametrize(("n", "iters", "spread"), [(2, 1, 1), (3, 20, 2), (4, 20, 2), (4, 20, 60), (8, 3, 1)])
+    @pytest.mark.parametrize(
+        ("n", "iters", "spread"), [(2, 1, 1), (3, 20, 2), (4, 20, 2), (4, 20, 60), (8, 3, 1)]
+    )
     def test_sinkhorn_matches_float64(self, where, n, iters, spread):
         torch.manual_seed(n)
         logits, seed = torch.randn(2, 3, 7, n, n).to(where.device)
@@ -203,7 +212,9 @@ class Rest:
         layer, x, seed = draw_layer(where, SMALL.shape, iters=2)
         wanted = layer_gradients(layer, x, seed)[-2:]
         layer.requires_grad_(False).sublayer.requires_grad_()
-        torch.testing.assert_close(torch.autograd.grad(layer(x), [*layer.sublayer.parameters()], seed), wanted)
+        torch.testing.assert_close(
+            torch.autograd.grad(layer(x), [*layer.sublayer.parameters()], seed), wanted
+        )
 
     @pytest.mark.heavy
     def test_the_layer_compiles_into_one_graph(self, where):

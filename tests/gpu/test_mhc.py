@@ -77,7 +77,9 @@ def test_auto_is_triton_and_warns_where_it_cannot_be():
 def test_a_kernel_compiled_for_aligned_tensors_is_not_given_others():
     inputs, seeds = draw(Case((2, 64, 4, 128)), "cuda")
     wanted = manual("triton", inputs, seeds)
-    shifted = ([torch.cat([t.flatten()[:1], t.flatten()])[1:].view(t.shape) for t in ts] for ts in (inputs, seeds))
+    shifted = (
+        [torch.cat([t.flatten()[:1], t.flatten()])[1:].view(t.shape) for t in ts] for ts in (inputs, seeds)
+    )
     found = manual("triton", *shifted)
     assert_matches(OUTPUTS + GRADIENTS, (*found[0], *found[1]), (*wanted[0], *wanted[1]))
 

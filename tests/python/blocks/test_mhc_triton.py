@@ -22,7 +22,9 @@ if os.environ.get("TRITON_INTERPRET") != "1":
     @pytest.mark.heavy
     def test_this_file_passes_in_the_interpreter():
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", __file__]
-        done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
+        done = subprocess.run(
+            command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True
+        )
         assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout + done.stderr
 
 else:
