@@ -15,7 +15,7 @@ from torch import Tensor
 from . import native, tiled
 from .arguments import Gradients, Inputs
 from .patterns import Pattern
-from ..engine import cuda_obstacle, ma_core
+from ..engine import cuda_obstacle, gpu_obstacle, ma_core, missing_extra
 
 # %% ../../nbs/attn/05_dispatch.ipynb #c4
 def choose(backend: str, q: Tensor) -> str:
@@ -74,6 +74,11 @@ def last_backend() -> str | None:
     return _last
 
 
+def _extra(package: str) -> dict[str, Any]:
+    obstacle = missing_extra(package) or gpu_obstacle(0)
+    return {"built": not missing_extra(package), "available": not obstacle, "why_not": obstacle}
+
+
 def backends() -> dict[str, dict[str, Any]]:
     "For each back end, whether it is `built` and `available` here, with its instruction set or its obstacle."
     build, obstacle = ma_core._build_info(), cuda_obstacle(0)
@@ -86,4 +91,6 @@ def backends() -> dict[str, dict[str, Any]]:
             "why_not": obstacle,
         },
         "torch": {"built": True, "available": True},
+        "triton": _extra("triton"),  # this and the next are for mHC
+        "tilelang": _extra("tilelang"),
     }

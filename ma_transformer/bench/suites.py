@@ -22,6 +22,7 @@ from .dlinoss import dlinoss_cases
 from .harness import Settings, Suite, run_case
 from .int4 import int4_cases, moe_cases
 from .machine import describe, measure_ceilings, pick_device
+from .mhc import mhc_cases
 from .read import read_cases
 from .results import Results, read_results, rotate
 from .stream import stream_cases
@@ -36,6 +37,7 @@ SUITES: dict[str, Suite] = {
     "train": train_cases,
     "read": read_cases,
     "dlinoss": dlinoss_cases,
+    "mhc": mhc_cases,
     "int4": int4_cases,
     "moe": moe_cases,
     "stream": stream_cases,

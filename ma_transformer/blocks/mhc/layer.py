@@ -16,7 +16,6 @@ from .autograd import Post, Pre
 from ma_transformer.blocks.mhc.checks import (
     check_backend,
     check_beside,
-    check_count,
     check_eps,
     check_pre,
     check_streams,
@@ -24,6 +23,7 @@ from ma_transformer.blocks.mhc.checks import (
 )
 from .golden import arithmetic_dtype
 from .ops import mhc_forward_pre, mhc_post, mhc_sinkhorn
+from ...checks import check_count
 
 # %% ../../../nbs/blocks/mhc/03_layer.ipynb #c4
 class HyperConnection(nn.Module):
@@ -43,8 +43,8 @@ class HyperConnection(nn.Module):
         backend: str = "auto",  # with "tilelang", the steps after the pre step are left to "auto"
     ) -> None:
         super().__init__()
-        for count in (("dim", dim, 1), ("streams", streams, 2), ("index", index, 0), ("iters", iters, 1)):
-            check_count(*count)
+        dim, streams = check_count(dim, "dim"), check_count(streams, "streams", 2)
+        index, iters = check_count(index, "index", 0), check_count(iters, "iters")
         check_eps(norm_eps, hc_eps)
         check_backend(backend)
         self.sublayer, self.dim, self.streams, self.backend = sublayer, dim, streams, backend

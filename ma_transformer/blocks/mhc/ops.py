@@ -14,12 +14,12 @@ from ma_transformer.blocks.mhc.checks import (
     FLOATS,
     check_backend,
     check_beside,
-    check_count,
     check_eps,
     check_pre,
     check_streams,
     choose,
 )
+from ...checks import check_count
 
 # %% ../../../nbs/blocks/mhc/02_ops.ipynb #c4
 def mhc_forward_pre(
@@ -95,7 +95,7 @@ def mhc_sinkhorn(
 ) -> Tensor:
     "Positive matrices whose rows sum to one, and whose columns nearly do."
     check_streams(h_res, "h_res")
-    check_count("iters", iters, 1)
+    iters = check_count(iters, "iters")
     check_backend(backend, ("golden", "triton"))
     if h_res.shape[2] != h_res.shape[3]:
         raise ValueError(f"h_res must hold square matrices, but has shape {list(h_res.shape)}")

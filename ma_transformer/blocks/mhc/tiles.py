@@ -54,15 +54,28 @@ def padded_rows(n: int) -> int:
 @functools.lru_cache(1024)
 def plan(tokens: int, n: int, dim: int, dtype: torch.dtype) -> Plan:
     "The tiles for streams of this size."
-    width, row = n * dim, min(power_of_two(dim), 256)
-    light = Tile(max(1024 // row, 1), row)
-    splits = 0 if width <= 512 else 2
-    streams = Tile(32, 64, 4, 2)
-    steps = power_of_two(blocks(blocks(tokens, 32) * blocks(dim, 64) * n, 1024))
-    product = Tile(16, 64, 4, 2)
-    return Plan(splits, product, light, light, streams, steps, light, light)
+    width, narrow, many_rows = n * dim, dtype == torch.bfloat16, padded_rows(n) > 32
+    if width <= 512 and not many_rows:  # x is still in the cache for the blend, and one launch is saved
+        splits, product = 0, Tile(16, 128, 4, 3) if tokens <= 4096 else Tile(64, 64, 4, 3)
+    else:  # tall tiles, since each has to fetch and split phi; cut across until they fill the GPU
+        tall = 256 if tokens * width >= 2**26 else 128 if tokens * width >= 2**24 else 64
+        if many_rows:
+            product = Tile(128, 32, 8, 2)
+        elif narrow:
+            product = Tile(tall, 64, 8 if tall == 256 else 4, 3)
+        else:
+            product = Tile(min(tall, 128), 32, 4, 3)
+        splits = min(power_of_two(blocks(512, blocks(tokens, product.tokens))), blocks(width, 128), 16)
+    row = min(power_of_two(dim), 512 if narrow and not many_rows else 256)
+    along = Tile(max(128 // row, 1), row, 1)  # one warp, so that a sum along a token needs no barrier
+    blend = Tile(max(512 // row, 1), row, 4)
+    post = Tile(1024 // min(row, 128), min(row, 128), 4)
+    streams = Tile(32, 64, 8, 2) if many_rows else Tile(64, 64, 4, 3 if narrow else 2)
+    work = blocks(tokens, streams.tokens) * blocks(dim, streams.columns) * n
+    steps = power_of_two(max(blocks(work, 2048), min(blocks(work, 256), 8)))
+    return Plan(splits, product, blend, along, streams, steps, post, along)
 
-# %% ../../../nbs/blocks/mhc/11_tiles.ipynb #c7
+# %% ../../../nbs/blocks/mhc/11_tiles.ipynb #c9
 _compiled: dict[tuple[Any, ...], Any] = {}
 
 

@@ -6,6 +6,7 @@
 __all__ = ['backward']
 
 # %% ../../../nbs/blocks/mhc/13_triton_backward.ipynb #c3
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -17,7 +18,6 @@ from ma_transformer.blocks.mhc.triton_forward import (
     per_token,
     row_scales,
     split,
-    streams_dot,
     token_block,
 )
 
@@ -49,7 +49,12 @@ def _gates_kernel(
     dlogits += dgate * gate * (1 - gate)
     dproduct = row_scales(alpha, row, N) * dlogits * r
     tl.store(dl + t * ROWS + row, dlogits, live)
-    tl.store(dm + t * ROWS + row, dproduct, live)
+    if dm.dtype.element_ty == tl.bfloat16:
+        first, second = split(dproduct)
+        tl.store(dm + 2 * t * ROWS + row, first, live)
+        tl.store(dm + (2 * t + 1) * ROWS + row, second, live)
+    else:
+        tl.store(dm + t * ROWS + row, dproduct, live)
     tl.store(shrink + t, tl.sum(dproduct * m, 1, keep_dims=True) * r * r / (N * D), live)
 
 # %% ../../../nbs/blocks/mhc/13_triton_backward.ipynb #c7
@@ -94,19 +99,22 @@ def _streams_kernel(
         for step in range(STEPS):
             t, live = token_block(chunk * STEPS + step, tokens, TOKENS)
             at, inside = t * (N * D) + k, live & (d < D)
-            v, dproduct = tl.load(x + at, inside, 0.0), tl.load(dm + t * ROWS + row[None, :], live, 0.0)
+            v = tl.load(x + at, inside, 0.0)
             din = tl.load(dh_in + t * D + d, inside, 0.0).to(tl.float32)
             grad = per_token(h_pre + i, N, chunk * STEPS + step, tokens, TOKENS) * din
             grad -= per_token(shrink, 1, chunk * STEPS + step, tokens, TOKENS) * v.to(tl.float32)
             if dx_post is not None:
                 grad += tl.load(dx_post + at, inside, 0.0).to(tl.float32)
-            if v.dtype == tl.bfloat16:  # 16 bits of each factor are plenty for a result with 8
-                first, second = split(dproduct)
-                grad = dot(first, high, dot(first, low, dot(second.to(tl.bfloat16), high, grad)))
+            if v.dtype == tl.bfloat16:
+                first = tl.load(dm + 2 * t * ROWS + row[None, :], live, 0.0)
+                second = tl.load(dm + (2 * t + 1) * ROWS + row[None, :], live, 0.0)
+                grad = dot(first, high, dot(first, low, dot(second, high, grad)))
+                outer = dot(tl.trans(v), first, dot(tl.trans(v), second, outer))
             else:
+                dproduct = tl.load(dm + t * ROWS + row[None, :], live, 0.0)
                 grad = tl.dot(dproduct, weights, grad, input_precision="tf32x3")
+                outer = tl.dot(tl.trans(v.to(tl.float32)), dproduct, outer, input_precision="tf32x3")
             tl.store(dx + at, grad, inside)
-            outer = streams_dot(tl.trans(v), dproduct, outer, 2)
         tl.store(outers + (chunk * (N * N + 2 * N) + row[:, None]) * (N * D) + k, tl.trans(outer), held)
 
 # %% ../../../nbs/blocks/mhc/13_triton_backward.ipynb #c9
@@ -114,12 +122,12 @@ def _streams_kernel(
 def _sum_chunks(
     first: tl.tensor, mask: tl.tensor, chunks: tl.tensor, STRIDE: tl.constexpr, CHUNKS: tl.constexpr
 ) -> tl.tensor:
-    chunk = tl.arange(0, CHUNKS).to(tl.int64)[:, None, None]
-    total, done = tl.zeros((CHUNKS, first.shape[0], first.shape[1]), tl.float32), chunks * 0
+    total, done = tl.zeros(first.shape, tl.float32), chunks * 0
     while done < chunks:
-        total += tl.load(first[None] + (done + chunk) * STRIDE, mask[None] & (done + chunk < chunks), 0.0)
+        for chunk in tl.static_range(CHUNKS):  # unrolled, so that the loads overlap
+            total += tl.load(first + (done + chunk) * STRIDE, mask & (done + chunk < chunks), 0.0)
         done += CHUNKS
-    return tl.sum(total, 0)
+    return total
 
 
 @triton.jit(do_not_specialize=["chunks"])
@@ -132,17 +140,17 @@ def _weights_kernel(
     used = row < N * N + 2 * N
     if tl.program_id(0) == tl.num_programs(0) - 1:
         side = tl.arange(0, 2)[None, :]
-        both = _sum_chunks(sums + side * ROWS + row, used, chunks, 2 * ROWS, 4 * CHUNKS)
+        both = _sum_chunks(sums + side * ROWS + row, used, chunks, 2 * ROWS, CHUNKS)
         tl.store(dbias + row + 0 * side, both, used & (side == 0))
-        for group in tl.static_range(3):
-            tl.store(
-                dalpha + group, tl.sum(tl.where((tl.minimum(row // N, 2) == group) & (side == 1), both, 0.0))
-            )
+        dscale, group = tl.sum(tl.where(side == 1, both, 0.0), 1, keep_dims=True), tl.arange(0, 4)
+        by_group = tl.where(tl.minimum(row // N, 2) == group[None, :], dscale, 0.0)
+        tl.store(dalpha + group, tl.sum(by_group, 0), group < 3)
     else:
         k = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
         at, held = row * (N * D) + k, used & (k < N * D)
+        weights = tl.load(phi + at, held, 0.0)
         outer = _sum_chunks(outers + at, held, chunks, (N * N + 2 * N) * N * D, CHUNKS)
-        tl.store(dgamma + k, tl.sum(outer * tl.load(phi + at, held, 0.0), 0, keep_dims=True), k < N * D)
+        tl.store(dgamma + k, tl.sum(outer * weights, 0, keep_dims=True), k < N * D)
         if gamma is not None:
             outer *= tl.load(gamma + k, k < N * D, 0.0)
         tl.store(dphi + at, outer, held)
@@ -169,7 +177,8 @@ def backward(
     batch, seq, n, dim = x.shape
     tokens, rows = batch * seq, padded_rows(n)
     plan, sizes = tiles.plan(tokens, n, dim, x.dtype), (n, dim, rows)
-    by_token = floats(x, tokens, rows), floats(x, tokens, rows), floats(x, tokens)
+    dm = x.new_empty(tokens, 2, rows) if x.dtype == torch.bfloat16 else floats(x, tokens, rows)
+    by_token = floats(x, tokens, rows), dm, floats(x, tokens)
     gates = x, alpha, inv_rms, h_mix, h_pre, h_post, dh_in, dh_post, dh_res, *by_token
     launch(
         _gates_kernel, (blocks(tokens, plan.gates.tokens), 1, 1), plan.gates, gates, (tokens, hc_eps), sizes
@@ -182,7 +191,7 @@ def backward(
     launch(_streams_kernel, grid, plan.streams, streams, (tokens,), (*sizes, plan.steps))
 
     grads = floats(x, *phi.shape), floats(x, 3), floats(x, *bias.shape), floats(x, n, dim)
-    tile = Tile(512 // rows, 16, 8)
+    tile = Tile(16, max(512 // rows, 8))
     grid = (blocks(n * dim, tile.columns) + 1, 1, 1)
     launch(_weights_kernel, grid, tile, (phi, gamma, *by_chunk, *grads), (chunks,), sizes)
     return dx, *grads
