@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from ma_transformer.blocks import (
     HyperConnection,
@@ -224,3 +226,22 @@ class Rest:
         for seq in (9, 5):  # the second length makes it symbolic
             inputs = x[:, :seq], seed[:, :seq]
             assert_matches(range(7), layer_gradients(compiled, *inputs), layer_gradients(layer, *inputs))
+
+    @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+    @pytest.mark.parametrize("trace", [torch.jit.trace, lambda f, x: make_fx(f)(x)], ids=["jit", "fx"])
+    def test_a_trace_holds_the_kernels(self, where, trace):
+        layer, x, other = draw_layer(where, (1, 3, 4, 24), iters=2)
+        weights = [*layer.requires_grad_(False).parameters(recurse=False)]
+
+        def run(x):
+            return layer(x), mhc_forward_pre(x, *weights, backend=where.backend)[0]
+
+        torch.testing.assert_close(trace(run, x)(other), run(other))
+
+    def test_derivatives_that_the_kernels_lack_are_refused(self, where):
+        x, *weights = draw(SMALL._replace(dtype=torch.float32), where.device)[0][:4]
+        with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+            mhc_forward_pre(forward_ad.make_dual(x, x), *weights, backend=where.backend)
+        h_in = mhc_forward_pre(x.requires_grad_(), *weights, backend=where.backend)[0]
+        with pytest.raises(RuntimeError, match="differentiate twice"):
+            torch.autograd.grad(h_in.square().sum(), x, create_graph=True)[0].sum().backward()

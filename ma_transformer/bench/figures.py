@@ -4,8 +4,8 @@
 
 # %% auto #0
 __all__ = ['Sheet', 'read_sheets', 'markdown_table', 'workload_table', 'ceilings_text', 'losses_table', 'train_table',
-           'profile_table', 'read_table', 'stream_table', 'int4_table', 'weights_text', 'dlinoss_table', 'bridge_table',
-           'failures_table', 'every_measure']
+           'profile_table', 'read_table', 'stream_table', 'int4_table', 'weights_text', 'dlinoss_table', 'mhc_table',
+           'bridge_table', 'failures_table', 'every_measure']
 
 # %% ../../nbs/bench/40_figures.ipynb #c2
 import os
@@ -211,7 +211,21 @@ def dlinoss_table(sheet: Sheet) -> str:
         lines.append([row["case"], shape, phase, *_against(line), f"{share:.0%}"])
     return markdown_table(["case", "shape", "phase", ">ours", "best peer", ">ratio", ">of copy"], lines)
 
-# %% ../../nbs/bench/40_figures.ipynb #c19
+# %% ../../nbs/bench/40_figures.ipynb #c18
+def mhc_table(sheet: Sheet, clock: str = "ms") -> str:
+    "Microseconds by that clock for each case and phase, with each peer's time over ours."
+    peers, lines = ("eager", "compiled", "liger"), []
+    for (case, phase), rows in _lines_by_contender(sheet).items():
+        times = {name: row[clock] * 1e3 for name, row in rows.items() if clock in row}
+        if ours := times.get("ours"):
+            shape = " × ".join(f"{rows['ours']['params'][axis]:,}" for axis in ("batch", "seq", "n", "dim"))
+            others = [f"{number(times[p])} ({times[p] / ours:.1f}×)" if p in times else "–" for p in peers]
+            lines.append(
+                [case, shape, "forward" if phase == "forward" else "with backward", number(ours), *others]
+            )
+    return markdown_table(["case", "shape", "phase", ">ours", *(f">{peer}" for peer in peers)], lines)
+
+# %% ../../nbs/bench/40_figures.ipynb #c20
 def bridge_table(sheet: Sheet) -> str:
     "Microseconds for each case, phase and contender."
     times = {

@@ -15,7 +15,15 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from .harness import Case, Settings, Work, choose, read_sweeps, relative_error
+from ma_transformer.bench.harness import (
+    Case,
+    Settings,
+    Work,
+    choose,
+    choose_peers,
+    read_sweeps,
+    relative_error,
+)
 from .timing import Step
 from ..blocks import HyperConnection, mhc_forward_pre
 
@@ -122,13 +130,16 @@ def _case(name: str, peers: Sequence[str], seed: int, device: torch.device) -> C
 def mhc_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     "The cases of the `mhc` suite."
     read_sweeps(settings.sweeps, {})
-    on_gpu, asked = device.type == "cuda", choose("peer", settings.peers, [*_PEERS, "none"])
+    on_gpu, asked = device.type == "cuda", choose_peers(settings, _PEERS)
     names = choose("workload", settings.workloads, WORKLOADS)
 
     def peers(name: str) -> list[str]:
-        whole = name.startswith("layer")
-        usual = ["eager", "liger" if whole else "compiled"] if on_gpu else ["eager"]
-        return [peer for peer in asked or usual if peer != "none" and (whole or peer != "liger")]
+        usual = {"eager": True, "compiled": on_gpu and name in ("pre-large", "pre-huge"), "liger": on_gpu}
+        chosen = [peer for peer in asked if settings.peers or usual.get(peer)]
+        unfit = (
+            "tilelang" if name.startswith("layer") else "liger"
+        )  # one has only the pre step, one not that alone
+        return [peer for peer in chosen if peer != unfit]
 
     names = names or [name for name in WORKLOADS if on_gpu or not name.endswith("huge")]
     return (_case(name, peers(name), settings.seed, device) for name in names)

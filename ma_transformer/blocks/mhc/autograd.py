@@ -15,6 +15,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from ...engine import needs_operator
+
 # %% ../../../nbs/blocks/mhc/10_autograd.ipynb #c4
 @functools.cache
 def _module(name: str) -> Any:
@@ -27,13 +29,27 @@ def _dense(tensors: list[Tensor | None]) -> list[Any]:
     ]
 
 
-def _operator(
-    shapes: Callable[..., list[Tensor]],
-) -> Callable[[Callable[..., Any]], Callable[..., list[Tensor]]]:
-    def register(run: Callable[..., Any]) -> Callable[..., list[Tensor]]:
-        op = torch.library.custom_op(f"ma_transformer::mhc_{run.__name__}", run, mutates_args=())
+_Call = Callable[..., list[Tensor]]
+
+
+def _operator(further: str, shapes: _Call) -> Callable[[_Call], _Call]:
+    "Registers a function of a list of tensors and `further` arguments. To tracers, None is an empty tensor."
+
+    def register(run: _Call) -> _Call:
+        op = torch.library.custom_op(
+            f"ma_transformer::mhc_{run.__name__}",
+            lambda inputs, *rest: run([t if t.numel() else None for t in inputs], *rest),
+            mutates_args=(),
+            schema=f"(Tensor[] inputs{further}) -> Tensor[]",
+        )
         op.register_fake(shapes)
-        return lambda *arguments: (op if torch.compiler.is_compiling() else run)(*arguments)
+
+        def call(inputs: list[Any], *rest: Any) -> Any:
+            if needs_operator(inputs[0]):
+                return op([inputs[0].new_empty(0) if t is None else t for t in inputs], *rest)
+            return run(inputs, *rest)
+
+        return call
 
     return register
 
@@ -48,34 +64,37 @@ def _like_four(inputs: list[Any], *_: Any) -> list[Tensor]:
     return [t.new_empty(t.shape) for t in inputs[:4]]
 
 # %% ../../../nbs/blocks/mhc/10_autograd.ipynb #c5
-@_operator(_pre_shapes)
+@_operator(", str backend, float[] eps, ScalarType out_dtype", _pre_shapes)
 def pre(inputs: list[Tensor | None], backend: str, eps: list[float], out_dtype: torch.dtype) -> list[Tensor]:
     "A back end's `forward`."
     kernels = _module("triton_forward" if backend == "triton" else "tilelang_ops")
     return list(kernels.forward(*_dense(inputs), *eps, out_dtype))
 
 
-@_operator(lambda inputs, *_: [*_like_four(inputs), inputs[1].new_empty(inputs[0].shape[2:])])
+@_operator(
+    ", str backend, float[] eps",
+    lambda inputs, *_: [*_like_four(inputs), inputs[1].new_empty(inputs[0].shape[2:])],
+)
 def pre_backward(inputs: list[Tensor | None], backend: str, eps: list[float]) -> list[Tensor]:
     "A back end's `backward`. Triton takes a thirteenth tensor, to add to `dx`."
     kernels, dense = _module("triton_backward" if backend == "triton" else "tilelang_ops"), _dense(inputs)
     return list(kernels.backward(*dense[:12], *eps, *dense[12:]))
 
 
-@_operator(lambda inputs, _: _like_four(inputs[:1]))
+@_operator(", int iters", lambda inputs, _: _like_four(inputs[:1]))
 def sinkhorn(inputs: list[Tensor | None], iters: int) -> list[Tensor]:
     "The projection of the logits, or their gradient if that of the projection comes with them."
     logits, *dp = _dense(inputs)
     return [_module("triton_post").sinkhorn(logits, iters, *dp)]
 
 
-@_operator(lambda inputs: _like_four(inputs[:1]))
+@_operator("", lambda inputs: _like_four(inputs[:1]))
 def post(inputs: list[Tensor | None]) -> list[Tensor]:
     "The post step."
     return [_module("triton_post").post(*_dense(inputs))]
 
 
-@_operator(_like_four)
+@_operator("", _like_four)
 def post_backward(inputs: list[Tensor | None]) -> list[Tensor]:
     "The gradients of the post step."
     return list(_module("triton_post").post_backward(*_dense(inputs)))

@@ -82,6 +82,7 @@ def sinkhorn(logits: Tensor, iters: int) -> Tensor:
     for _ in range(iters - 1):
         p = p / p.sum(0, keepdim=True)
         p = p / p.sum(1, keepdim=True)
+    p = p.flatten().view_as(p)  # lays the gradient out with tokens last too
     return p.permute(2, 0, 1).contiguous().view(logits.shape)
 
 # %% ../../../nbs/blocks/mhc/00_golden.ipynb #c16

@@ -8,6 +8,7 @@ __all__ = ['mhc_forward_pre', 'mhc_backward_manual', 'mhc_sinkhorn', 'mhc_post']
 # %% ../../../nbs/blocks/mhc/02_ops.ipynb #c2
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from . import autograd, golden
 from ma_transformer.blocks.mhc.checks import (
@@ -46,7 +47,8 @@ def mhc_forward_pre(
         outputs = golden.forward(x, phi, alpha, bias, gamma, norm_eps, hc_eps, out_dtype)
         return (*outputs[:3], *(t.detach() for t in outputs[3:])) if outflag else outputs[:3]
     inputs = [x, phi, alpha, bias, gamma]
-    if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs):
+    wanted = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
+    if wanted or forward_ad._current_level >= 0 or torch._C._is_tracing():  # forward mode is refused there
         return tuple(autograd.Pre.apply(*inputs, backend, eps, out_dtype, "saved" if outflag else ""))
     return tuple(autograd.pre(inputs, backend, eps, out_dtype)[: 6 if outflag else 3])
 

@@ -60,19 +60,25 @@ def plan(tokens: int, n: int, dim: int, dtype: torch.dtype) -> Plan:
     else:  # tall tiles, since each has to fetch and split phi; cut across until they fill the GPU
         tall = 256 if tokens * width >= 2**26 else 128 if tokens * width >= 2**24 else 64
         if many_rows:
-            product = Tile(128, 32, 8, 2)
+            product = Tile(128, 32, 8, 3 if narrow else 2)
         elif narrow:
             product = Tile(tall, 64, 8 if tall == 256 else 4, 3)
         else:
             product = Tile(min(tall, 128), 32, 4, 3)
-        splits = min(power_of_two(blocks(512, blocks(tokens, product.tokens))), blocks(width, 128), 16)
+        splits = min(
+            power_of_two(blocks(2048 // product.warps, blocks(tokens, product.tokens))),
+            blocks(width, 128),
+            16,
+        )
     row = min(power_of_two(dim), 512 if narrow and not many_rows else 256)
     along = Tile(max(128 // row, 1), row, 1)  # one warp, so that a sum along a token needs no barrier
-    blend = Tile(max(512 // row, 1), row, 4)
+    blend = Tile(min(1024 // row, 4), row, 4)
     post = Tile(1024 // min(row, 128), min(row, 128), 4)
-    streams = Tile(32, 64, 8, 2) if many_rows else Tile(64, 64, 4, 3 if narrow else 2)
+    streams = Tile(64, 64, 4, 3 if narrow else 2)
+    if many_rows:  # every tile fits the 99 kB of shared memory that the smallest cards have
+        streams = Tile(64 if narrow else 32, 64)
     work = blocks(tokens, streams.tokens) * blocks(dim, streams.columns) * n
-    steps = power_of_two(max(blocks(work, 2048), min(blocks(work, 256), 8)))
+    steps = power_of_two(max(blocks(work, 1024), min(blocks(work, 256), 8)))
     return Plan(splits, product, blend, along, streams, steps, post, along)
 
 # %% ../../../nbs/blocks/mhc/11_tiles.ipynb #c9

@@ -1,6 +1,6 @@
 """The Triton kernels in Triton's interpreter.
 
-That has to be chosen before Triton is imported, and holds for the process. So this file runs itself in another.
+That is chosen before Triton is imported, and holds for the process. So this file runs itself in another.
 """
 
 import importlib.util
