@@ -153,7 +153,7 @@ def fit_deeplob(
         chances = logits.double().unflatten(1, (-1, 3)).softmax(2).flatten(1).cpu().numpy()
         chances[np.isnan(mid_price(ticks))] = np.nan
         forecast = pd.DataFrame(chances, ticks.index, output_names(horizons, "classes"))
-        forecast.attrs = dict(training)
+        forecast.attrs = dict(training.items())
         return forecast
 
     return predict
