@@ -47,7 +47,7 @@ _TABLE = 2**17
 
 
 class Forecaster(Bundle):
-    "A trained model: its `config`, `features`, `horizons`, `network`, and how its `training` went."
+    "A trained model: its `config`, `horizons` and `labels`, and how its `training` went."
 
     @property
     def outputs(self) -> list[str]:
