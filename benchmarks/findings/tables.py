@@ -73,7 +73,7 @@ def losses_table(stocks: Part, markets: Part) -> str:
         elif (theirs > ics).any():
             best = zip(ics, theirs.max(0), theirs.argmax(0), strict=True)
             lines.append(
-                [table, *(f"{a:.3f} to {b:.3f}, {RIVALS[who]}" if b > a else "–" for a, b, who in best)]
+                [table, *(f"{a:.3f} < {b:.3f}, {RIVALS[who]}" if b > a else "–" for a, b, who in best)]
             )
     text = markdown_table(["table", *(f"at {ticks} ticks" for ticks in HORIZONS)], lines) if lines else ""
     return f"{text}\n\nNot measured: {', '.join(unknown)}." if unknown else text or "None."

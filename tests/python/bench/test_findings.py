@@ -130,7 +130,7 @@ def test_tables_show_means_losses_and_gaps(tmp_path):
     stocks, markets = (read_part(name, tmp_path) for name in ("stocks", "markets"))
     assert "| its worst seed | 0.200 | 0.200 | 0.200 | 0.200 |" in tables.stocks_table(stocks)
     losses = tables.losses_table(stocks, markets).splitlines()
-    assert losses[2:4] == ["| IBM | – | – | 0.333 to 0.600, trees |", ""] and "Not measured: BAC" in losses[4]
+    assert losses[2:4] == ["| IBM | – | – | 0.333 < 0.600, trees |", ""] and "Not measured: BAC" in losses[4]
     assert stocks.source() == "`python -m benchmarks.findings stocks --samples DIR` on made up, torch 2"
 
     readme = tmp_path / "README.md"
