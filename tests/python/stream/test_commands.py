@@ -43,7 +43,7 @@ def test_the_suite_checks_and_times_every_contender(tmp_path):
     flags = ["--workload", "default", "--sweep", "window=16", "--repeats", 5, "--warmup", 0]
     assert run("bench", "stream", *flags, "--out-dir", tmp_path).exit_code == 0
     rows = {row["contender"]: row for row in read_results(tmp_path / "new.jsonl").rows}
-    assert list(rows) == ["ours", "ours-float16", "ours-int4", "onnxruntime", "eager"]
+    assert list(rows) == ["ours", "ours-float16", "ours-int4", "ours-int4-rows", "onnxruntime", "eager"]
     assert set(rows["ours"]["latency_us"]) == {"python", "engine", "evicted", "prepared", "read_once"}
     for name, row in rows.items():
         assert row["error"] < (2e-3 if name == "ours-float16" else 1e-5)
