@@ -33,7 +33,6 @@ OPERATORS = {f"__{name}__" for name in ("call", "len", "iter", "getitem", "or", 
 INTERNAL = {
     mt.Pattern: {"key", "pieces", "key_ranges", "check_length"},
     mt.Forecaster: {"network", "features", "scales"},
-    mt.ModelConfig: {"recurrent_layers"},
     mt.MultiheadAttention: {"project"},
     torch.nn.Module: {"extra_repr"},
 }

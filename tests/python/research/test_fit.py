@@ -140,6 +140,7 @@ def test_a_loss_that_is_not_finite_is_reported():
         quick_fit(TICKS, learning_rate=1e30)
 
 
+@pytest.mark.filterwarnings("ignore:train and valid overlap")
 def test_training_stops_early_once_validation_gains_no_more():
     model = mt.fit(
         random_walk(1000),
@@ -239,6 +240,7 @@ def test_a_batch_holds_its_rows_or_their_mirror_image(at_once, monkeypatch):
         ({"learning_rate": 0}, "learning_rate must be"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:train and valid overlap")
 def test_bad_input(settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mt.fit(**{"train": TICKS[:1000], "valid": TICKS[1000:1500]} | settings)
