@@ -12,9 +12,8 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from ..data.folder import TickFolder
+from ..data.folder import TickFolder, between
 from ..data.schema import book_columns, is_simulated, session_starts, time_ns
-from ..data.splits import between
 
 # %% ../../nbs/research/00_overlap.ipynb #c4
 def _stretches(ticks: pd.DataFrame | TickFolder) -> pd.DataFrame:
