@@ -55,13 +55,28 @@ def _stop(number: int) -> None:
 
 
 @contextmanager
+def _flushed() -> Iterator[None]:
+    "Find out while it can still be said plainly that what was printed did not fit on the disk."
+    try:
+        yield
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError as error:
+            with suppress(OSError):
+                sys.stdout.close()  # or Python tries again as it exits
+            if not isinstance(error, BrokenPipeError):  # as after `| head`
+                raise OSError(error.errno, error.strerror, "standard output") from None
+
+
+@contextmanager
 def plain_messages(debug: bool = False) -> Iterator[None]:
     "Show warnings, errors and interruptions without Python's file names and tracebacks."
     expected = (ValueError, TypeError, OSError, ImportError, RuntimeError, ArithmeticError, MemoryError)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
         try:
-            with on_stop_signals(_stop):
+            with on_stop_signals(_stop), _flushed():
                 yield
         except _Stopped as stopped:
             if debug:
@@ -69,7 +84,6 @@ def plain_messages(debug: bool = False) -> Iterator[None]:
             (number,) = stopped.args
             with suppress(OSError):  # the terminal may be gone
                 print(f"error: stopped by {number.name}; earlier outputs are whole", file=sys.stderr)
-                sys.stdout.flush()
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)  # so that a shell's loop stops too
             raise SystemExit(128 + number) from None  # a container's first process outlives its signals

@@ -187,6 +187,15 @@ def test_a_disk_that_fills_up_in_the_middle_of_a_file(writer):
     assert in_child(writer.write) == (0, []) and not litter()
 
 
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_printed_results_that_do_not_fit_are_an_error():
+    def redirect():
+        sys.stdout = open("/dev/full", "w")  # noqa: SIM115
+
+    status, said = in_child(partial(command, "inspect", STORED / "data/fixtures/own.csv"), redirect)
+    assert (status, said) == (1, ["error: standard output: No space left on device"])
+
+
 def test_a_rename_that_fails_brings_the_companions_back(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     lay(earlier := dict.fromkeys("abc", b"earlier"))
