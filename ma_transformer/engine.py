@@ -67,7 +67,7 @@ def gpu_obstacle(index: int) -> str | None:
 def missing_extra(package: str) -> str | None:
     "How to install an optional package that is missing, or None if it is there. It is not imported."
     found = importlib.util.find_spec(package)
-    return None if found else f"{package} is not installed; run `pip install 'ma-transformer[{package}]'`"
+    return None if found else f"{package} is not installed; run `pip install '.[{package}]'` in the checkout"
 
 # %% ../nbs/90_engine.ipynb #c13
 _PLAIN = (Tensor, torch.nn.Parameter)

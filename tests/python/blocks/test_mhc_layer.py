@@ -106,7 +106,7 @@ def test_a_missing_back_end_raises_and_is_listed(monkeypatch, request, backend):
     monkeypatch.setitem(sys.modules, backend, None)
     missing_extra.cache_clear()
     request.addfinalizer(missing_extra.cache_clear)
-    with pytest.raises(RuntimeError, match=rf"not installed.*ma-transformer\[{backend}\]"):
+    with pytest.raises(RuntimeError, match=rf"not installed.*pip install .\.\[{backend}\]"):
         mhc_forward_pre(X, *WEIGHTS, backend=backend)
     listed = mt.backends()[backend]
     assert not listed["built"] and not listed["available"] and "not installed" in listed["why_not"]
