@@ -212,17 +212,23 @@ def dlinoss_table(sheet: Sheet) -> str:
     return markdown_table(["case", "shape", "phase", ">ours", "best peer", ">ratio", ">of copy"], lines)
 
 # %% ../../nbs/bench/40_figures.ipynb #c18
+def _beside(row: Row | None, clock: str, ours: float) -> str:
+    if row is None or clock not in row:
+        return "–"
+    time, wall = number(row[clock] * 1e3), row.get("wall_ms", 0)
+    starved = clock == "ms" and wall > max(2.5, 1.1 * row["ms"])  # the host outlasted its head start
+    return f"at most {time}" if starved else f"{time} ({row[clock] / ours:.1f}×)"
+
+
 def mhc_table(sheet: Sheet, clock: str = "ms") -> str:
     "Microseconds by that clock for each case and phase, with each peer's time over ours."
     peers, lines = ("eager", "compiled", "liger"), []
     for (case, phase), rows in _lines_by_contender(sheet).items():
-        times = {name: row[clock] * 1e3 for name, row in rows.items() if clock in row}
-        if ours := times.get("ours"):
+        if ours := rows.get("ours", {}).get(clock):
             shape = " × ".join(f"{rows['ours']['params'][axis]:,}" for axis in ("batch", "seq", "n", "dim"))
-            others = [f"{number(times[p])} ({times[p] / ours:.1f}×)" if p in times else "–" for p in peers]
-            lines.append(
-                [case, shape, "forward" if phase == "forward" else "with backward", number(ours), *others]
-            )
+            others = [_beside(rows.get(peer), clock, ours) for peer in peers]
+            passes = "forward" if phase == "forward" else "with backward"
+            lines.append([case, shape, passes, number(ours * 1e3), *others])
     return markdown_table(["case", "shape", "phase", ">ours", *(f">{peer}" for peer in peers)], lines)
 
 # %% ../../nbs/bench/40_figures.ipynb #c20

@@ -101,7 +101,10 @@ def _case(name: str, peers: Sequence[str], seed: int, device: torch.device) -> C
 
     def step(who: str, phase: str) -> Step:
         run, leaf = _run(who, whole, shape, seed, device), x.detach().requires_grad_()
-        call = torch.no_grad()(lambda: run[0](x)) if phase == "forward" else lambda: both(run, leaf, upstream)
+
+        def call() -> Sequence[Tensor]:
+            with torch.set_grad_enabled(phase != "forward"):
+                return run[0](x) if phase == "forward" else both(run, leaf, upstream)
 
         def error() -> float:
             pairs = zip(call(), expected, strict=False)

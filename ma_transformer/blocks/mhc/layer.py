@@ -90,10 +90,10 @@ class HyperConnection(nn.Module):
             return mhc_post(x, sublayer(h_in, *args, **kwargs), h_post, h_res, backend=self._rest())
         check_pre(x, *weights, None)
         x, eps = x.contiguous(), [float(self.norm_eps), float(self.hc_eps)]
-        h_in, h_post, h_res, relay = Pre.apply(x, *weights, None, "triton", eps, x.dtype, "relay")
+        h_in, h_post, h_res, relay = Pre.apply(x, *weights, None, "triton", eps, x.dtype, "relay")  # type: ignore[no-untyped-call]
         f_out = sublayer(h_in, *args, **kwargs)
         check_beside(x, "f_out", f_out, h_in.shape, any_float=True)
-        mixed: Tensor = Post.apply(x.detach(), f_out, h_post, h_res, self.iters * self.constrained, relay)
+        mixed: Tensor = Post.apply(x.detach(), f_out, h_post, h_res, self.iters * self.constrained, relay)  # type: ignore[no-untyped-call]
         return mixed
 
     def forward(self, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:

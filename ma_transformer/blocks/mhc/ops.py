@@ -49,7 +49,7 @@ def mhc_forward_pre(
     inputs = [x, phi, alpha, bias, gamma]
     wanted = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
     if wanted or forward_ad._current_level >= 0 or torch._C._is_tracing():  # forward mode is refused there
-        return tuple(autograd.Pre.apply(*inputs, backend, eps, out_dtype, "saved" if outflag else ""))
+        return tuple(autograd.Pre.apply(*inputs, backend, eps, out_dtype, "saved" if outflag else ""))  # type: ignore[no-untyped-call]
     return tuple(autograd.pre(inputs, backend, eps, out_dtype)[: 6 if outflag else 3])
 
 # %% ../../../nbs/blocks/mhc/02_ops.ipynb #c5
@@ -105,7 +105,7 @@ def mhc_sinkhorn(
         raise TypeError(f"h_res must be float32 or float64, not {h_res.dtype}")
     if choose(backend, h_res) == "golden":
         return golden.sinkhorn(h_res, iters)
-    projected: Tensor = autograd.Sinkhorn.apply(h_res, iters)
+    projected: Tensor = autograd.Sinkhorn.apply(h_res, iters)  # type: ignore[no-untyped-call]
     return projected
 
 
@@ -126,5 +126,5 @@ def mhc_post(
     check_beside(x, "h_res", h_res, (batch, seq, n, n))
     if choose(backend, x) == "golden":
         return golden.post(x, f_out, h_post, h_res)
-    mixed: Tensor = autograd.Post.apply(x, f_out, h_post, h_res, 0, None)
+    mixed: Tensor = autograd.Post.apply(x, f_out, h_post, h_res, 0, None)  # type: ignore[no-untyped-call]
     return mixed

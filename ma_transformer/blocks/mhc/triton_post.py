@@ -28,7 +28,7 @@ def _sinkhorn_kernel(
     log = log.reshape(TOKENS, SIDE, SIDE)
     log -= tl.max(log, 1, keep_dims=True)
     log -= tl.log(tl.sum(tl.exp(log), 1, keep_dims=True))
-    scaled = (tl.exp(log),)
+    scaled: tl.tuple = (tl.exp(log),)
     p = tl.exp(log - tl.max(log, 2, keep_dims=True))
     for turn in tl.static_range(1, 2 * ITERS):
         p /= tl.sum(p, 1 + turn % 2, keep_dims=True)
@@ -54,7 +54,7 @@ def sinkhorn(logits: Tensor, iters: int, dp: Tensor | None = None) -> Tensor:
 @triton.jit
 def _load_streams(
     x: tl.tensor, t: tl.tensor, d: tl.tensor, inside: tl.tensor, N: tl.constexpr, D: tl.constexpr
-) -> tuple[tl.tensor, ...]:
+) -> tl.tuple:
     streams: tl.tuple = ()
     for i in tl.static_range(N):
         streams += (tl.load(x + (t * N + i) * D + d, inside, 0.0).to(tl.float32),)

@@ -75,3 +75,13 @@ def test_sweeps_are_drawn_in_order_of_size(sheet_of):
     assert [[200, 3], [1000, 6]] in [
         line.get_xydata().tolist() for line in plots.plot_length(sheet).axes[0].lines
     ]
+
+
+def test_a_peer_that_kept_the_gpu_waiting_gets_no_ratio(sheet_of):
+    shape = {"params": {"batch": 2, "seq": 64, "n": 4, "dim": 128}}
+    times = {"ours": (0.02, 1.0), "eager": (0.9, 3.0), "compiled": (0.05, 2.0), "liger": (4.0, 4.1)}
+    sheet = sheet_of(
+        [row("pre", who, ms, wall_ms=wall, **shape) for who, (ms, wall) in times.items()], suite="mhc"
+    )
+    assert all(cell in figures.mhc_table(sheet) for cell in ("at most 900 ", "50.0 (2.5×)", "4,000 (200.0×)"))
+    assert "3,000 (3.0×)" in figures.mhc_table(sheet, "wall_ms")
