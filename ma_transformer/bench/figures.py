@@ -215,9 +215,7 @@ def dlinoss_table(sheet: Sheet) -> str:
 def _beside(row: Row | None, clock: str, ours: float) -> str:
     if row is None or clock not in row:
         return "–"
-    time, wall = number(row[clock] * 1e3), row.get("wall_ms", 0)
-    starved = clock == "ms" and wall > max(2.5, 1.1 * row["ms"])  # the host outlasted its head start
-    return f"at most {time}" if starved else f"{time} ({row[clock] / ours:.1f}×)"
+    return f"{number(row[clock] * 1e3)} ({row[clock] / ours:.1f}×)"
 
 
 def mhc_table(sheet: Sheet, clock: str = "ms") -> str:

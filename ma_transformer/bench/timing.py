@@ -34,7 +34,8 @@ def host_wait(device: torch.device) -> Callable[[Any], object] | None:
     return (lambda _: torch.cuda.synchronize()) if device.type == "cuda" else None
 
 # %% ../../nbs/bench/00_timing.ipynb #c6
-_HEAD_START = 5_000_000  # cycles, or about 2.5 ms
+_HEAD_START, _LONGEST_START = 0.0025, 0.05  # seconds
+_CYCLES = 2e9  # of a GPU in a second, roughly
 
 
 class Clock:
@@ -81,13 +82,21 @@ class Clock:
 
     def _between_events(self, step: Step, count: int) -> list[float]:
         event: Any = torch.cuda.Event
-        pairs = [(event(enable_timing=True), event(enable_timing=True)) for _ in range(count)]
-        for start, end in pairs:
-            torch.cuda._sleep(_HEAD_START)
+        pairs: list[tuple[Any, Any]] = []
+        head_start = _HEAD_START
+        while len(pairs) < count:
+            start, end = event(enable_timing=True), event(enable_timing=True)
+            torch.cuda._sleep(int(head_start * _CYCLES))
+            began = time.perf_counter()
             self._flush.zero_()
             start.record()
             step.call()
             end.record()
+            needed = 2 * (time.perf_counter() - began)
+            if start.query() and 1.5 * head_start < needed <= _LONGEST_START:  # the GPU caught up
+                head_start = needed
+            else:
+                pairs.append((start, end))
         torch.cuda.synchronize()
         return [start.elapsed_time(end) for start, end in pairs]
 
