@@ -77,7 +77,7 @@ def test_sweeps_are_drawn_in_order_of_size(sheet_of):
     ]
 
 
-def test_a_peer_that_kept_the_gpu_waiting_gets_no_ratio(sheet_of):
+def test_the_mhc_table_shows_either_clock(sheet_of):
     shape = {"params": {"batch": 2, "seq": 64, "n": 4, "dim": 128}}
     times = {"ours": (0.02, 1.0), "eager": (0.9, 3.0), "compiled": (0.05, 2.0), "liger": (4.0, 4.1)}
     sheet = sheet_of(
