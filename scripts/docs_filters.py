@@ -36,7 +36,8 @@ class show_exports(Processor):  # type: ignore[misc]
         imports = any(isinstance(node, ast.Import | ast.ImportFrom) for node in body)
         entries = "".join(self._entry(node, lines) for node in public(body))
         summary = "Imports" if imports and not entries else "Source"
-        code = f"``````python\n{cell.source.strip()}\n``````"
+        bare = re.sub(r"^#\|.*\n", "", cell.source, flags=re.MULTILINE)  # nbdev leaves Quarto's directives in
+        code = f"``````python\n{bare.strip()}\n``````"
         source = f"<details><summary>{summary}</summary>\n\n{code}\n\n</details>"
         return mk_cell(entries + source, "markdown")
 
