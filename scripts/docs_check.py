@@ -15,7 +15,7 @@ from docs_sidebar import address
 ROOT = Path(__file__).resolve().parents[1]
 MOST_LINES, MOST_CHARACTERS = 45, 5000  # of one output
 DIRECTIVE = re.compile(r"^#\| ?\w.*", re.MULTILINE)
-SHOWS = re.compile(r"^(print\(|\S.*(subplots|\.plot)\()", re.MULTILINE)
+SHOWS = re.compile(r"^(print\(|\S.*(subplots|\.plot|\.show|\.head)\()", re.MULTILINE)
 UNSEEN = re.compile(r"^#\| ?(export|hide|gpu)", re.MULTILINE)
 MARKUP = re.compile(
     r":::|```|\]\(\S+\)|\{[.#][\w.]+\}|\|:?--+:?\||\*\*\w|\$\$|\\(frac|sum|text)\b|^#+ \w", re.M
