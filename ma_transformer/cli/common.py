@@ -26,6 +26,10 @@ from ..data.read import read_ticks
 from ..files import check_writable, on_stop_signals
 
 # %% ../../nbs/cli/00_common.ipynb #c4
+def _flag(keyword: re.Match[str]) -> str:
+    return "--" + keyword[0].replace("_", "-")
+
+
 def _with_flags(message: str) -> str:
     'A message that advises a keyword, as in date="2012-06-21", with the option that stands for it.'
     message = re.sub(
@@ -37,6 +41,7 @@ def _with_flags(message: str) -> str:
         " dayfirst=False", " --no-dayfirst"
     )
     message = re.sub(r"^out(?=: | must )", "--out", message)
+    message = re.sub(r"^(fee_bps|batch_ticks|session_gap|max_cache)(?= must )", _flag, message)
     return re.sub(r'(?<= )(tz|date|unit|decimal)=(?: |(?="))', r"--\1 ", message)
 
 
@@ -99,14 +104,18 @@ Model = Annotated[Path, typer.Argument(help="A model.safetensors file.")]
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 
 
-def check_output(flag: str, path: Path, inputs: Iterable[str | Path] = ()) -> None:
+def _same_file(one: Path, other: Path) -> bool:
+    return one.samefile(other) if one.exists() and other.exists() else one.resolve() == other.resolve()
+
+
+def check_output(flag: str, path: Path, taken: Iterable[str | Path] = (), called: str = "inputs") -> None:
     "Find out before the work, and not after it, that its result cannot be written to `path`."
     try:
         check_writable(path)
     except OSError as error:
         raise type(error)(f"{flag}: {_message(error)}") from None
-    if path.exists() and any(Path(file).exists() and path.samefile(file) for file in inputs):
-        raise ValueError(f"{flag}: {path} is one of the inputs")
+    if any(_same_file(path, Path(file)) for file in taken):
+        raise ValueError(f"{flag}: {path} is one of the {called}")
 
 
 def items(text: str) -> list[str]:

@@ -77,7 +77,8 @@ def run(
     for name in _OUTPUTS:
         check_output("--out", out / name)
     if checkpoint:
-        check_output("--checkpoint", checkpoint, [*(files or ()), *(out / name for name in _OUTPUTS)])
+        check_output("--checkpoint", checkpoint, files or ())
+        check_output("--checkpoint", checkpoint, [out, *(out / name for name in _OUTPUTS)], "outputs")
     if reading and not files:
         raise ValueError(f"--{next(iter(reading)).replace('_', '-')} is for reading files, and none is given")
     settings = {"config": _config(config), "device": join_processes(device), "labels": labels, "seed": seed}

@@ -118,6 +118,9 @@ def test_html_in_a_symbol_or_a_file_name_stays_text(cli, tmp_path):
         ("--features alpha", "no column 'alpha'"),
         ("--out empty.csv", "not a folder"),
         ("--checkpoint empty.csv", "damaged"),
+        ("--out new --checkpoint new/../new/model.safetensors", "is one of the outputs"),
+        ("--out new --checkpoint new", "is one of the outputs"),
+        ("--fee-bps nan", "--fee-bps must be finite"),
     ],
 )
 def test_bad_input_gives_one_line_and_writes_nothing(arguments, message, cli, tmp_path, monkeypatch):
