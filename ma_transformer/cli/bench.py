@@ -31,7 +31,11 @@ def _changes(folder: Path, top: int) -> str:
     if not (old.exists() and new.exists()):
         raise FileNotFoundError(f"{folder} lacks old.jsonl or new.jsonl; run the suite first")
     before, after = read_results(old), read_results(new)
-    return "This is the first run, so both slots hold it." if before == after else compare(before, after, top)
+    return (
+        "This is the first run, so there is none to compare."
+        if before == after
+        else compare(before, after, top)
+    )
 
 # %% ../../nbs/cli/10_bench.ipynb #c6
 def bench(
@@ -55,9 +59,13 @@ def bench(
     repeats: Annotated[int | None, Option(help="Samples; by default, what fits in a short time.")] = None,
     warmup: Annotated[int | None, Option(help="Untimed calls first; by default, by time too.")] = None,
     seed: Annotated[int, Option(help="Of the inputs.")] = 0,
-    out_dir: Annotated[Path | None, Option(help="For the two slots; by default outputs/bench_SUITE.")] = None,
+    out_dir: Annotated[
+        Path | None, Option(help="For the last two runs; by default outputs/bench_SUITE.")
+    ] = None,
     output: Annotated[Path | None, Option(help="A file for a copy of the results.")] = None,
-    diff_only: Annotated[bool, Option("--diff-only", help="Compare the slots; time nothing.")] = False,
+    diff_only: Annotated[
+        bool, Option("--diff-only", help="Compare the last two runs; time nothing.")
+    ] = False,
     top: Annotated[int, Option(help="How many gains and losses to print.")] = 5,
     no_backward: Annotated[bool, Option("--no-backward", "--no_backward", help="Forward only.")] = False,
     no_nvtx: Annotated[bool, Option("--no-nvtx", help="Emit no NVTX ranges.")] = False,
