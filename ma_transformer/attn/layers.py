@@ -16,6 +16,9 @@ from ..checks import check_count
 class MultiheadAttention(nn.Module):
     "Self-attention over `pattern`, between the linear layers `qkv` and `out`."
 
+    qkv: nn.Linear
+    out: nn.Linear
+
     def __init__(
         self,
         width: int,

@@ -77,6 +77,9 @@ class FI2010(Dataset[tuple[torch.Tensor, int]]):
     `features` and `labels` are the whole data as DataFrames, with a row for each sample.
     """
 
+    features: pd.DataFrame
+    labels: pd.DataFrame
+
     def __init__(
         self,
         source: Paths,  # a file, or several; no window spans two

@@ -119,6 +119,7 @@ def make_labels(
     ticks: pd.DataFrame,
     horizons: Iterable[Horizon] | Horizon = (10, 50, 100),
     labels: str = "change",  # or "classes", "deeplob" or "tlob", which give -1, 0 and +1
+    *,
     threshold: float = THRESHOLD,
 ) -> pd.DataFrame:
     "The labels of each row, with one column for each horizon."

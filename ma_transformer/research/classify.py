@@ -24,9 +24,11 @@ from ..data.series.uea import UEA
 from ..forecaster import pick_device
 
 # %% ../../nbs/research/30_classify.ipynb #c4
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recipe:
-    lr: float = 1e-2
+    "The size of a classifier, and how `fit_classifier` trains it."
+
+    learning_rate: float = 1e-2
     hidden_dim: int = 32
     ssm_size: int = 16
     num_blocks: int = 2
@@ -45,8 +47,8 @@ class Recipe:
         sizes = "hidden_dim", "ssm_size", "num_blocks"
         for name in (*sizes, "stride", "steps", "batch_size", "check_every", "patience"):
             check_count(getattr(self, name), name)
-        for name in ("lr", "smoothing", "distort"):
-            check_number(getattr(self, name), name, 0, positive=name == "lr")
+        for name in ("learning_rate", "smoothing", "distort"):
+            check_number(getattr(self, name), name, 0, positive=name == "learning_rate")
 
 # %% ../../nbs/research/30_classify.ipynb #c5
 def _distorted(values: Tensor, mask: Tensor, strength: float) -> Tensor:
@@ -65,6 +67,9 @@ def _distorted(values: Tensor, mask: Tensor, strength: float) -> Tensor:
 
 class SeriesClassifier(nn.Module):
     "From a batch of `pad_collate` to the logits of `classes`. A missing value counts as 0."
+
+    classes: list[str]
+    recipe: Recipe
 
     def __init__(self, classes: Sequence[str], channels: int, recipe: Recipe) -> None:
         super().__init__()
@@ -122,9 +127,9 @@ def fit_classifier(
     with torch.random.fork_rng([] if device.type == "cpu" else None):
         torch.manual_seed(seed)
         model = SeriesClassifier(train.classes, train[0]["values"].shape[1], recipe).to(device)
-        optimizer = torch.optim.Adam(model.parameters(), recipe.lr)
+        optimizer = torch.optim.Adam(model.parameters(), recipe.learning_rate)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(
-            optimizer, recipe.steps, 0 if recipe.anneal else recipe.lr
+            optimizer, recipe.steps, 0 if recipe.anneal else recipe.learning_rate
         )
         batches = infinite(series_loader(train, recipe.batch_size, shuffle=True, seed=seed))
         best = _Best(-1.0, 0, model)
@@ -157,13 +162,20 @@ _PLAIN: dict[str, Any] = {
     "check_every": 1000,
     "options": {},
 }
+
+
+def _published(rate: float, hidden: int, modes: int, blocks: int, time: bool, **more: Any) -> Recipe:
+    sizes: dict[str, Any] = {"hidden_dim": hidden, "ssm_size": modes, "num_blocks": blocks}
+    return Recipe(learning_rate=rate, time_channel=time, **sizes, **_PLAIN, **more)
+
+
 PAPER_RECIPES = {
-    "EigenWorms": Recipe(1e-3, 128, 64, 2, True, batch_size=4, **_PLAIN),
-    "SelfRegulationSCP1": Recipe(1e-4, 128, 256, 6, True, **_PLAIN),
-    "SelfRegulationSCP2": Recipe(1e-5, 64, 256, 6, True, **_PLAIN),
-    "EthanolConcentration": Recipe(1e-5, 16, 16, 4, False, **_PLAIN),
-    "Heartbeat": Recipe(1e-3, 16, 16, 6, True, **_PLAIN),
-    "MotorImagery": Recipe(1e-5, 128, 16, 2, False, **_PLAIN),
+    "EigenWorms": _published(1e-3, 128, 64, 2, True, batch_size=4),
+    "SelfRegulationSCP1": _published(1e-4, 128, 256, 6, True),
+    "SelfRegulationSCP2": _published(1e-5, 64, 256, 6, True),
+    "EthanolConcentration": _published(1e-5, 16, 16, 4, False),
+    "Heartbeat": _published(1e-3, 16, 16, 6, True),
+    "MotorImagery": _published(1e-5, 128, 16, 2, False),
 }
 
 

@@ -18,16 +18,29 @@ import typer
 import ma_core
 import ma_transformer as mt
 from ma_transformer import blocks, data, research
+from ma_transformer.blocks.linoss.layers import BackboneOutput
+from ma_transformer.blocks.linoss.modes import Modes
 from ma_transformer.cli import app
 from ma_transformer.data.quality import Inspection
 from ma_transformer.research.audit import Audit
 from ma_transformer.research.backtest import Backtest
+from ma_transformer.research.classify import SeriesClassifier
 
 LISTING = Path(__file__).with_name("public_api.txt")
 HEADER = "# The public API. No line may go or change incompatibly. `make record-api` records additions.\n"
 MODULES = {"mt": mt, "mt.blocks": blocks, "mt.data": data, "mt.research": research}
 # Their members are public. Their constructors are not: they come from functions.
-RESULTS = (mt.Forecaster, mt.Stream, data.TickFolder, Audit, Backtest, Inspection)
+RESULTS = (
+    mt.Forecaster,
+    mt.Stream,
+    data.TickFolder,
+    Audit,
+    Backtest,
+    Inspection,
+    SeriesClassifier,
+    BackboneOutput,
+    Modes,
+)
 OPERATORS = {f"__{name}__" for name in ("call", "len", "iter", "getitem", "or", "and", "dlpack")}
 # These have no underscore only because other modules of the package, or PyTorch, use them.
 INTERNAL = {
@@ -44,6 +57,7 @@ LAYERS = {
     blocks.DampedLinOSSLayer: (2, 4),
     blocks.DampedLinOSSBlock: (2, 4),
     blocks.DampedLinOSSBackbone: (1, 2, 2, 4),
+    blocks.DampedLinOSSClassifier: (2, 1, 2, 2, 4),
     blocks.HyperConnection: (None, 4),
 }
 
@@ -90,6 +104,8 @@ def members(name, kind, public):
             yield f"{name}.{member}{signature(value)}"
         else:
             yield f"{name}.{member}"
+    if issubclass(kind, tuple):
+        yield f"{name} unpacks as {', '.join(kind._fields)}"
     for base in (*bases, torch.nn.Module):
         if issubclass(kind, base):
             yield f"{name} is a {base.__name__}"
@@ -118,6 +134,24 @@ def command_line():
                 yield from (f"{start} {flag} {default}" for flag in (*each.opts, *each.secondary_opts))
 
 
+def columns():
+    "The columns and keys by which callers pick from a result."
+    ticks = mt.simulate_ticks(2000, levels=1)
+    forecast = data.best_forecast(ticks, 10)
+    backtest = mt.backtest(forecast["h10"], ticks, latency="1ms", fee_bps=0, threshold=0)
+    results = {
+        "mt.simulate_ticks": ticks,
+        "mt.evaluate": mt.evaluate(forecast, ticks),
+        "mt.weights_by_lag": mt.weights_by_lag(*torch.ones(2, 1, 2, 1, 4)),
+        "mt.backends": [f"{name}.{key}" for name, facts in mt.backends().items() for key in facts],
+        "Audit.table": mt.audit(lambda table: table[["bid_px_00"]], ticks).table,
+        "Backtest.trades": backtest.trades,
+        "Backtest.summary": backtest.summary(),
+        "Inspection.symbols": mt.inspect_ticks(ticks).symbols,
+    }
+    yield from (f"{name} gives {key}" for name, result in results.items() for key in result)
+
+
 def surface():
     named = {
         f"{at}.{name}": getattr(module, name) for at, module in MODULES.items() for name in module.__all__
@@ -131,6 +165,7 @@ def surface():
             yield from members(name, value, list(named.values()))
         else:
             yield name + (signature(value) if callable(value) else "")
+    yield from columns()
     yield from command_line()
 
 
@@ -147,8 +182,14 @@ def parameters(text):
     return table | {star: (None, star) for star, each in (("*", found.vararg), ("**", found.kwarg)) if each}
 
 
+def positional_only(text):
+    return len(ast.parse(f"def f({text}: ...").body[0].args.posonlyargs)
+
+
 def accepts_every_call(now, before):
     "Whether a call that was right for the parameters `before` means the same `now`."
+    if positional_only(now) > positional_only(before):
+        return False
     now, before = parameters(now), parameters(before)
     return all(
         name in now and place in (None, now[name][0]) and default in (None, now[name][1])

@@ -3,6 +3,8 @@
 import pytest
 from promises.surface import broken, recorded, surface
 
+import ma_transformer as mt
+
 
 def test_nothing_public_is_gone_or_changed():
     changes = "\n".join(broken(recorded(), list(surface())))
@@ -23,6 +25,7 @@ def test_additions_are_recorded():
         ("g(a, b=1, *, c=2)", True),
         ("f", True),
         ("f(a, b=1)", True),
+        ("f(a, /, b=1, *, c=2)", True),
         ("f(z, b=1, *, c=2)", True),
         ("f(a, b=5, *, c=2)", True),
         ("f(a, b, *, c=2)", True),
@@ -33,6 +36,14 @@ def test_additions_are_recorded():
 )
 def test_what_breaks_a_call(now, breaks):
     assert any(broken(["f(a, b=1, *, c=2)"], [now])) == breaks
+
+
+def test_the_guard_sees_a_name_a_method_and_a_parameter_go(monkeypatch):
+    monkeypatch.setattr(mt, "__all__", [name for name in mt.__all__ if name != "resample"])
+    monkeypatch.delattr(mt.Stream, "reset")
+    monkeypatch.setattr(mt, "load", lambda path: None)
+    changes = "\n".join(broken(recorded(), list(surface())))
+    assert all(name in changes for name in ("mt.resample(", "mt.Stream.reset(", "now mt.load(path)"))
 
 
 def test_what_breaks_a_command():

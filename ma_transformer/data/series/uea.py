@@ -131,6 +131,10 @@ def _view(view: str, depth: int, steps: int, basis: str) -> Transform:
 class UEA(Dataset[TimeSeriesSample]):
     "One split of a set. A label is a place in `classes`, which is sorted, or the target of a regression set."
 
+    name: str
+    view: str
+    classes: list[str]
+
     def __init__(
         self,
         root: str | os.PathLike[str],

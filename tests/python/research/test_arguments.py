@@ -24,7 +24,7 @@ PARTS, FORECAST = mt.split(TICKS), TICKS["bid_sz_00"].rename("h10")
         (lambda: mt.Stream("model.safetensors"), "model must be what fit or load returned"),
         (lambda: attention_by_lag(None, TICKS), "model must be what fit or load returned"),
         (lambda: Recipe(stride=0), "stride must be at least 1"),
-        (lambda: Recipe(lr=0), "lr must be positive"),
+        (lambda: Recipe(learning_rate=0), "learning_rate must be positive"),
         (lambda: fit_classifier(TICKS), "train must be a UEA data set"),
     ],
 )
