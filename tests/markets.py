@@ -1,6 +1,8 @@
 """Made-up markets and small models that the tests of forecasting share."""
 
 import functools
+import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,8 @@ from ma_transformer.data.features import fit_features
 from ma_transformer.data.schema import check_ticks
 from ma_transformer.model.network import Network
 
+# Real vendors' files, which may not be passed on. The tests that need them skip without.
+SAMPLE_DATA = Path(os.environ.get("MA_SAMPLE_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
 START = 1_700_000_000 * 10**9
 TINY = {"width": 16, "layers": 1, "heads": 1}
 

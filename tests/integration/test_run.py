@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from markets import TINY
+from markets import SAMPLE_DATA, TINY
 
 import ma_transformer as mt
 from ma_transformer.cli import main
 
 ROOT = Path(__file__).parents[2]
-AMZN = ROOT.parent / "shared/data/lobster/LOBSTER_SampleFile_AMZN_2012-06-21_5.zip"
+AMZN = SAMPLE_DATA / "lobster/LOBSTER_SampleFile_AMZN_2012-06-21_5.zip"
 QUICK = ["--epochs", "2", "--config", json.dumps(TINY), "--device", "cpu"]
 ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path]), "OMP_NUM_THREADS": "1"}
 

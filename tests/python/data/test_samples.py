@@ -1,20 +1,18 @@
 "Real files of each vendor, against values that were worked out without this package."
 
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from markets import SAMPLE_DATA
 
 import ma_transformer as mt
 from ma_transformer.data.schema import check_ticks
 
-DATA = Path(os.environ.get("MA_SAMPLE_DATA", Path(__file__).resolve().parents[4] / "shared" / "data"))
-if not (DATA / "expected.json").exists():
+if not (SAMPLE_DATA / "expected.json").exists():
     pytest.skip("no sample data; set MA_SAMPLE_DATA", allow_module_level=True)
-EXPECTED = json.loads((DATA / "expected.json").read_text())
+EXPECTED = json.loads((SAMPLE_DATA / "expected.json").read_text())
 BEST = ["bid_px_00", "bid_sz_00", "ask_px_00", "ask_sz_00"]
 
 
@@ -24,9 +22,9 @@ def test_a_sample_reads_as_expected(name):
     expected = EXPECTED[name]
     if "refused" in expected:
         with pytest.raises(ValueError, match=f"Databento's {expected['refused']}"):
-            mt.read_ticks(DATA / name)
+            mt.read_ticks(SAMPLE_DATA / name)
         return
-    ticks = mt.read_ticks(DATA / name)
+    ticks = mt.read_ticks(SAMPLE_DATA / name)
     pd.testing.assert_frame_equal(check_ticks(ticks), ticks)
     found = {
         "rows": lambda: len(ticks),
@@ -50,7 +48,7 @@ def test_a_sample_reads_as_expected(name):
 
 
 def test_a_renamed_export_says_what_to_pass_and_then_reads():
-    path = DATA / "binance" / "BNBUSDT-aggTrades-2023-06.parquet"
+    path = SAMPLE_DATA / "binance" / "BNBUSDT-aggTrades-2023-06.parquet"
     with pytest.raises(ValueError, match=r"'close'.*columns=\{"):
         mt.read_ticks(path)
     ticks = mt.read_ticks(path, columns={"trade_px": "close", "trade_side": "is_buyer_maker"})
@@ -61,7 +59,7 @@ def test_a_renamed_export_says_what_to_pass_and_then_reads():
 
 
 def test_lean_loses_no_volume_when_trades_fold_into_quotes():
-    folder = DATA / "lean/equity/usa/tick/ibm"
+    folder = SAMPLE_DATA / "lean/equity/usa/tick/ibm"
     trades = pd.read_csv(folder / "20131007_trade.zip", header=None)
     ticks = mt.read_ticks(folder / "20131007_*")
     assert ticks["time"].is_unique and ticks["trade_sz"].sum() == trades[2].sum()

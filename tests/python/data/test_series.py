@@ -1,7 +1,6 @@
 """The UEA data set, its transforms and its batches, against independent libraries where there is one."""
 
 import itertools
-import os
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -9,6 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
+from markets import SAMPLE_DATA
 from scipy.interpolate import CubicSpline
 
 from ma_transformer import data
@@ -16,7 +16,6 @@ from ma_transformer.data import UEA, ToCubicSplineCoeffs, ToWindowedLogSignature
 from ma_transformer.data.series.archive import read_series
 from ma_transformer.data.series.collate import series_loader
 
-SAMPLES = Path(os.environ.get("MA_SAMPLE_DATA", Path(__file__).resolve().parents[4] / "shared" / "data"))
 TS = "@classLabel true a b\n@data\n"
 STAMPED = "@timeStamps true\n" + TS
 ARFF = "@relation toy\n@attribute x relational\n@attribute t numeric\n@end x\n@attribute y {a,'b c'}\n@data\n"
@@ -29,7 +28,7 @@ def read(tmp_path, text, suffix=".ts"):
 
 def test_real_files_read_as_aeon_reads_them():
     aeon = pytest.importorskip("aeon.datasets")
-    folders = Path(aeon.__file__).parent / "data", SAMPLES / "uea"
+    folders = Path(aeon.__file__).parent / "data", SAMPLE_DATA / "uea"
     paths = [path for folder in folders for form in ("ts", "arff") for path in folder.rglob(f"*.{form}")]
     assert len(paths) > 20
     for path in paths:
@@ -39,9 +38,9 @@ def test_real_files_read_as_aeon_reads_them():
             assert str(ours.label).lower() == str(label).lower(), path
 
 
-@pytest.mark.skipif(not (SAMPLES / "uea").exists(), reason="needs the sample data")
+@pytest.mark.skipif(not (SAMPLE_DATA / "uea").exists(), reason="needs the sample data")
 def test_uwave_has_the_archives_sizes():
-    train, test = (UEA(SAMPLES / "uea", "UWaveGestureLibrary", split) for split in ("train", "test"))
+    train, test = (UEA(SAMPLE_DATA / "uea", "UWaveGestureLibrary", split) for split in ("train", "test"))
     assert (len(train), len(test), len(train.classes), train[0]["values"].shape) == (120, 320, 8, (315, 3))
     assert torch.stack([sample["label"] for sample in test]).bincount().tolist() == [40] * 8
 

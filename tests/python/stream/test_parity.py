@@ -1,20 +1,21 @@
 "The stream against `predict`, which shares no code with it."
 
 import json
-import os
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
-from markets import book, random_model, random_walk, small_model, without_side
+from markets import SAMPLE_DATA, book, random_model, random_walk, small_model, without_side
 
 import ma_core
 import ma_transformer as mt
 
-DATA = Path(os.environ.get("MA_SAMPLE_DATA", Path(__file__).resolve().parents[4] / "shared" / "data"))
-SAMPLES = json.loads((DATA / "expected.json").read_text()) if (DATA / "expected.json").exists() else {}
+SAMPLES = (
+    json.loads((SAMPLE_DATA / "expected.json").read_text())
+    if (SAMPLE_DATA / "expected.json").exists()
+    else {}
+)
 TICKS = mt.simulate_ticks(3000, seed=5, sessions=2)
 PATTERNS = [
     mt.Window(0),
@@ -161,7 +162,7 @@ def test_symbols_sessions_and_a_converted_folder(tmp_path, monkeypatch):
 @pytest.mark.filterwarnings("ignore:rows out of time order")
 @pytest.mark.parametrize("name", [name for name, facts in SAMPLES.items() if facts.get("rows", 0) >= 1000])
 def test_real_samples(name):
-    ticks = mt.read_ticks(DATA / name)[:4000]
+    ticks = mt.read_ticks(SAMPLE_DATA / name)[:4000]
     pattern = mt.Financial(32, 200, 4, 5) | mt.TimeWindow("50ms")
     assert_streams(random_model(ticks, width=16, pattern=pattern, decay=True), ticks)
 
