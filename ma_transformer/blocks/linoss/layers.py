@@ -151,6 +151,7 @@ class DampedLinOSSBackbone(nn.Module):
     def forward(
         self, x: Tensor, mask: Tensor | None = None, *, segments: Tensor | None = None
     ) -> BackboneOutput:
+        "A named tuple: `features` at each step, and `pooled`, their mean over the real steps."
         _check_input(x, self.encoder.in_features, mask=mask)
         real = None if mask is None else mask.bool()[..., None]
         x = self.encoder(x if real is None else x.where(real, 0))
