@@ -100,7 +100,7 @@ class Source:
 # %% ../../../nbs/data/readers/00_sources.ipynb #c6
 _CLUTTER = re.compile(
     r"^[._~]|read_?me|^licen[cs]e|^symbology\.|_openinterest|^(thumbs\.db|desktop\.ini)$|^(dat|histdata)_.*\.txt$"
-    r"|\.(json|md|pdf|html?|png|jpe?g|checksum|sha\d*|md5|crc|log|py|ipynb|m|r|ya?ml|toml)$",
+    r"|\.(json|md|pdf|html?|png|jpe?g|checksum|sha\d*|md5|crc|log|py|ipynb|m|r|ya?ml|toml|safetensors)$",
     re.IGNORECASE,
 )
 

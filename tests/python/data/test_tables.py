@@ -259,3 +259,11 @@ def test_the_first_day_of_1970_is_a_date(read):
 def test_a_file_of_series_says_where_to_go(read):
     with pytest.raises(ValueError, match=r"ma_transformer\.data\.UEA"):
         read("@classLabel true a", "@data", "1,2,3:a", name="Toy_TRAIN.ts")
+
+
+def test_the_outputs_of_a_run_beside_the_ticks_are_not_read_as_ticks(read, tmp_path):
+    alone = read("time,bid_px_00,ask_px_00", "2024-01-31T10:00:00Z,1,2")
+    (tmp_path / "out").mkdir()
+    for name in ("model.safetensors", "metrics.json", "report.html"):
+        (tmp_path / "out" / name).write_bytes(bytes(64))
+    assert mt.read_ticks(tmp_path).equals(alone)
