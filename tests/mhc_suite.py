@@ -238,10 +238,22 @@ class Rest:
 
         torch.testing.assert_close(trace(run, x)(other), run(other))
 
-    def test_derivatives_that_the_kernels_lack_are_refused(self, where):
+    def test_forward_mode_is_refused(self, where):
         x, *weights = draw(SMALL._replace(dtype=torch.float32), where.device)[0][:4]
         with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
             mhc_forward_pre(forward_ad.make_dual(x, x), *weights, backend=where.backend)
-        h_in = mhc_forward_pre(x.requires_grad_(), *weights, backend=where.backend)[0]
-        with pytest.raises(RuntimeError, match="differentiate twice"):
-            torch.autograd.grad(h_in.square().sum(), x, create_graph=True)[0].sum().backward()
+
+    @pytest.mark.parametrize("step", ["pre", "sinkhorn", "post"])
+    def test_no_second_derivative_is_dropped_and_no_transform_reaches_a_kernel(self, where, step):
+        (x, *weights, _), seeds = draw(SMALL, where.device)
+        run, leaf = {
+            "pre": (lambda t: mhc_forward_pre(t, *weights, backend=where.backend)[0], x),
+            "sinkhorn": (lambda t: mhc_sinkhorn(t, backend=where.backend), seeds[2]),
+            "post": (lambda t: mhc_post(t, *seeds, backend=where.backend), x),
+        }[step]
+        for transform, given in ((torch.vmap, leaf[None]), (torch.func.functionalize, leaf)):
+            with pytest.raises(RuntimeError, match=r"backend='golden'.*torch.func"):
+                transform(run)(given)
+        total = run(leaf.requires_grad_()).sum()  # whose gradient is a constant
+        with pytest.raises(RuntimeError, match=r"differentiate twice.*backend='golden'"):
+            torch.autograd.grad(total, leaf, create_graph=True)

@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from ...engine import needs_operator
 
@@ -100,6 +99,12 @@ def post_backward(inputs: list[Tensor | None]) -> list[Tensor]:
     return list(_module("triton_post").post_backward(*_dense(inputs)))
 
 # %% ../../../nbs/blocks/mhc/10_autograd.ipynb #c7
+def _refuse_graph() -> None:
+    # `once_differentiable` would not do: where the incoming gradient is a constant, it drops the term unsaid.
+    if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+        raise RuntimeError("mHC's kernels cannot differentiate twice: create_graph needs backend='golden'")
+
+
 class Pre(torch.autograd.Function):
     "The pre step. `extra` is 'saved' for all six results, 'relay' for three and a relay, or '' for three."
 
@@ -117,8 +122,8 @@ class Pre(torch.autograd.Function):
         return (h_in, h_post, h_res, x.new_empty(()).expand(x.shape)) if extra else (h_in, h_post, h_res)
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *seeds: Tensor) -> Any:
+        _refuse_graph()
         *saved, gamma = ctx.saved_tensors
         inputs = [*saved, *seeds[:3], gamma, *(seeds[3:] if ctx.relayed else ())]
         *grads, dgamma = pre_backward(inputs, ctx.backend, ctx.eps)
@@ -135,8 +140,8 @@ class Sinkhorn(torch.autograd.Function):
         return sinkhorn([logits], iters)[0]
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, dp: Tensor) -> Any:
+        _refuse_graph()
         return sinkhorn([*ctx.saved_tensors, dp], ctx.iters)[0], None
 
 
@@ -153,8 +158,8 @@ class Post(torch.autograd.Function):
         return post([x, f_out, h_post, mixing])[0]
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> Any:
+        _refuse_graph()
         *inputs, logits = ctx.saved_tensors
         dx, df_out, dh_post, dmixing = post_backward([*inputs, dy])
         dh_res = sinkhorn([logits, dmixing], ctx.iters)[0] if ctx.iters else dmixing

@@ -18,6 +18,10 @@ def arithmetic_dtype(x: Tensor) -> torch.dtype:
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 
 # %% ../../../nbs/blocks/mhc/00_golden.ipynb #c4
+def _no_autocast(x: Tensor) -> torch.autocast:
+    return torch.autocast("cpu" if x.is_meta else x.device.type, enabled=False)
+
+
 def _per_row(alpha: Tensor, n: int) -> Tensor:
     return torch.cat([alpha[0].expand(n), alpha[1].expand(n), alpha[2].expand(n * n)])
 
@@ -34,7 +38,7 @@ def forward(
 ) -> Forward:
     "`h_in`, `h_post` and `h_res`, then what the backward pass needs: `inv_rms`, `h_mix` and `h_pre`."
     n, streams = x.shape[2], x.to(phi.dtype)
-    with torch.autocast(x.device.type, enabled=False):
+    with _no_autocast(x):
         h_mix = streams.flatten(2) @ (phi if gamma is None else phi * gamma.flatten()).T
     inv_rms = (streams.square().mean((2, 3)) + norm_eps).rsqrt()
     pre, post, res = (_per_row(alpha, n) * h_mix * inv_rms[..., None] + bias).split([n, n, n * n], -1)
@@ -66,7 +70,7 @@ def backward(
     dl = torch.cat([dpre, dh_post * h_post * (1 - h_post / 2), dh_res.flatten(2)], -1)
     dm = _per_row(alpha, n) * dl * r
     scaled = phi if gamma is None else phi * gamma.flatten()
-    with torch.autocast(x.device.type, enabled=False):
+    with _no_autocast(x):
         through_product, outer = dm @ scaled, dm.flatten(0, 1).T @ v.flatten(0, 1)
     through_norm = (dm * h_mix).sum(-1, keepdim=True) * r * r / v.shape[-1] * v
     dx = (through_product - through_norm).view(x.shape) + h_pre[..., None] * din
@@ -88,6 +92,6 @@ def sinkhorn(logits: Tensor, iters: int) -> Tensor:
 # %% ../../../nbs/blocks/mhc/00_golden.ipynb #c16
 def post(x: Tensor, f_out: Tensor, h_post: Tensor, h_res: Tensor) -> Tensor:
     "The streams mixed by `h_res`, plus each one's share of the sub-layer's output."
-    with torch.autocast(x.device.type, enabled=False):
+    with _no_autocast(x):
         mixed = h_res @ x.to(h_res.dtype)
     return (mixed + h_post[..., None] * f_out[:, :, None]).to(x.dtype)

@@ -17,6 +17,7 @@ from ma_transformer.blocks.mhc.checks import (
     check_backend,
     check_beside,
     check_eps,
+    check_flag,
     check_pre,
     check_streams,
     choose,
@@ -43,6 +44,9 @@ class HyperConnection(nn.Module):
         backend: str = "auto",  # with "tilelang", the steps after the pre step are left to "auto"
     ) -> None:
         super().__init__()
+        if sublayer is not None and not callable(sublayer):
+            raise TypeError(f"sublayer must be a module, a function or None; got {sublayer!r}")
+        constrained = check_flag(constrained, "constrained")
         dim, streams = check_count(dim, "dim"), check_count(streams, "streams", 2)
         index, iters = check_count(index, "index", 0), check_count(iters, "iters")
         check_eps(norm_eps, hc_eps)

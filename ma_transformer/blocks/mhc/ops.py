@@ -16,6 +16,7 @@ from ma_transformer.blocks.mhc.checks import (
     check_backend,
     check_beside,
     check_eps,
+    check_flag,
     check_pre,
     check_streams,
     choose,
@@ -40,6 +41,7 @@ def mhc_forward_pre(
     check_pre(x, phi, alpha, bias, gamma)
     check_eps(norm_eps, hc_eps)
     check_backend(backend)
+    outflag = check_flag(outflag, "outflag")
     if out_dtype not in (None, x.dtype, torch.float32):
         raise TypeError(f"out_dtype must be that of x ({x.dtype}) or torch.float32, not {out_dtype!r}")
     eps, out_dtype = [float(norm_eps), float(hc_eps)], out_dtype or x.dtype
@@ -111,7 +113,7 @@ def mhc_sinkhorn(
 
 def mhc_post(
     x: Tensor,  # [batch, seq, n, dim]
-    f_out: Tensor,  # [batch, seq, dim]: the sub-layer's output, of any float dtype
+    f_out: Tensor,  # [batch, seq, dim]: the sub-layer's output; float64 only if `x` is
     h_post: Tensor,  # [batch, seq, n], float32
     h_res: Tensor,  # [batch, seq, n, n], float32: used as given
     *,

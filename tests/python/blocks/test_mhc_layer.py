@@ -72,6 +72,17 @@ def test_no_tokens_pass_through_a_layer():
     assert HyperConnection(nn.Linear(8, 8), 8)(torch.ones(2, 0, 4, 8)).shape == (2, 0, 4, 8)
 
 
+@pytest.mark.heavy
+def test_the_golden_layer_compiles_into_one_graph():
+    layer, x = HyperConnection(nn.Linear(8, 8), 8, iters=2, backend="golden"), torch.randn(1, 3, 4, 8)
+    torch.testing.assert_close(torch.compile(layer, fullgraph=True, backend="eager")(x), layer(x))
+
+
+def test_a_layer_on_the_meta_device_gives_shapes():
+    layer, x = HyperConnection(nn.Linear(8, 8), 8).to("meta"), torch.empty(2, 3, 4, 8, device="meta")
+    assert layer(x).shape == x.shape
+
+
 (X, *WEIGHTS, _), SEEDS = draw(SMALL)
 
 
@@ -80,6 +91,8 @@ def test_no_tokens_pass_through_a_layer():
     [
         (lambda: mhc_forward_pre(X[0], *WEIGHTS), "x must have 4 axes"),
         (lambda: mhc_forward_pre(X.int(), *WEIGHTS), "x must be bfloat16"),
+        (lambda: mhc_forward_pre(X, *WEIGHTS, 1e-5), "outflag must be"),
+        (lambda: mhc_forward_pre(X, *WEIGHTS, torch.ones(4, 24)), "outflag must be"),
         (lambda: mhc_forward_pre(X, *WEIGHTS, norm_eps=-1), "norm_eps must be"),
         (lambda: mhc_forward_pre(X, *WEIGHTS, hc_eps=float("nan")), "hc_eps must be"),
         (lambda: mhc_forward_pre(X, *WEIGHTS, out_dtype=torch.float16), "out_dtype must be"),
@@ -90,6 +103,8 @@ def test_no_tokens_pass_through_a_layer():
         (lambda: mhc_sinkhorn(SEEDS[2], 0), "iters must be"),
         (lambda: mhc_post(X, *SEEDS, backend="tilelang"), "backend must be"),
         (lambda: mhc_post(X, SEEDS[0], SEEDS[1].to("meta"), SEEDS[2]), "h_post is on meta"),
+        (lambda: HyperConnection(24, 4), "sublayer must be"),
+        (lambda: HyperConnection(None, 24, constrained=2), "constrained must be"),
         (lambda: HyperConnection(None, 24, 1), "streams must be"),
         (lambda: HyperConnection(None, 24)(X), "sublayer is None"),
         (lambda: HyperConnection(torch.tanh, 25)(X), r"x must have shape \[batch, seq, 4, 25\]"),
