@@ -20,6 +20,7 @@ from ..research.study import CHEAP_BASELINES, Study, run_study
 from ..research.trainer import join_processes, process_rank
 
 # %% ../../nbs/cli/01_run.ipynb #c4
+_SIMULATED = 200_000
 _OUTPUTS = ("model.safetensors", "metrics.json", "report.html")
 
 
@@ -70,7 +71,7 @@ def run(
     threshold: Annotated[
         float | None, Option(help="For the backtest; by default a round trip's cost.")
     ] = None,
-    simulate: Annotated[int, Option(help="How many ticks to simulate, when no file is given.")] = 200_000,
+    simulate: Annotated[int, Option(help="How many ticks to simulate, when no file is given.")] = _SIMULATED,
     reading: dict[str, Any],
 ) -> None:
     "Train a model, score it beside the baselines, and write a report."
@@ -79,6 +80,8 @@ def run(
     if checkpoint:
         check_output("--checkpoint", checkpoint, files or ())
         check_output("--checkpoint", checkpoint, [out, *(out / name for name in _OUTPUTS)], "outputs")
+    if files and simulate != _SIMULATED:
+        raise ValueError("--simulate is for a run without files, and files are given")
     if reading and not files:
         raise ValueError(f"--{next(iter(reading)).replace('_', '-')} is for reading files, and none is given")
     settings = {"config": _config(config), "device": join_processes(device), "labels": labels, "seed": seed}

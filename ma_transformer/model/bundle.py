@@ -66,7 +66,8 @@ def read_tensors(
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
     "The description and the tensors of a container of this kind, up to this version."
     if not (path := check_path(path)).is_file():
-        raise FileNotFoundError(f"{path} {'is not a file' if path.exists() else 'does not exist'}")
+        hint = f"; did you mean {inside}?" if (inside := path / "model.safetensors").is_file() else ""
+        raise FileNotFoundError(f"{path} {'is not a file' if path.exists() else 'does not exist'}{hint}")
     try:
         with safetensors.safe_open(path, "pt") as file:
             text, names = (file.metadata() or {}).get(_KEY, "{}"), file.keys()

@@ -108,6 +108,7 @@ def test_html_in_a_symbol_or_a_file_name_stays_text(cli, tmp_path):
         ("empty.csv", "empty"),
         ("cut", "TEST_2024-01-02"),
         ("few", "too few ticks to train on"),
+        ("few --simulate 500", "--simulate is for a run without files"),
         ("--horizons soon", "horizon"),
         ("--config {", "--config must be a JSON object"),
         ('--config {"depth":3}', "depth"),
@@ -129,7 +130,8 @@ def test_bad_input_gives_one_line_and_writes_nothing(arguments, message, cli, tm
     write_lobster(Path("few"), 200)
     cut = write_lobster(Path("cut"), 200)
     cut.write_bytes(cut.read_bytes()[:2000])
-    code, _, error = cli("run", "--out", "out", "--simulate", 2000, *arguments.split())
+    source = ["--simulate", 2000] if arguments.startswith("--") else []
+    code, _, error = cli("run", "--out", "out", *source, *arguments.split())
     assert code == 1 and len(error.splitlines()) == 1 and error.startswith("error: ") and message in error
     assert not Path("out").exists()
 

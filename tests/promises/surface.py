@@ -46,7 +46,6 @@ OPERATORS = {f"__{name}__" for name in ("call", "len", "iter", "getitem", "or", 
 INTERNAL = {
     mt.Pattern: {"key", "pieces", "key_ranges", "check_length"},
     mt.Forecaster: {"network", "features", "scales"},
-    mt.MultiheadAttention: {"project"},
     torch.nn.Module: {"extra_repr"},
 }
 # The keys of a layer's state_dict are in its users' own files.
