@@ -57,7 +57,7 @@ def check_eps(norm_eps: float, hc_eps: float) -> None:
 
 def check_flag(value: object, name: str) -> bool:
     "`value` as True or False."
-    if not isinstance(value, bool) and (getattr(value, "ndim", 0) or value not in (0, 1)):
+    if not isinstance(value, bool) and (getattr(value, "ndim", None) or value not in (0, 1)):
         raise TypeError(f"{name} must be True or False; got {value!r}")
     return bool(value)
 
