@@ -1,0 +1,51 @@
+"""Models of every kind as version 1 stored them, with what they forecast then on simulated ticks.
+
+Each has a snapshot of its stream after 150 test ticks. `midway` is a checkpoint after two of four epochs.
+"""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from markets import gap
+
+import ma_transformer as mt
+
+STORED = Path(__file__).with_name("version_1")
+MODELS = ["far_lags", "hybrid", "classes", "int4"]
+TICKS = pd.read_parquet(STORED / "ticks.parquet")
+TRAIN, VALID, TEST = TICKS[:1000], TICKS[1000:1300], TICKS[1300:]
+
+
+def expected(name):
+    forecasts = pd.read_parquet(STORED / "forecasts.parquet").filter(like=f"{name}.")
+    return forecasts.rename(columns=lambda column: column.removeprefix(f"{name}."))
+
+
+def assert_same(found, wanted):
+    assert list(found) == list(wanted) and found.isna().equals(wanted.isna()) and gap(found, wanted) < 2e-4
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_forecasts_what_it_did_and_does_so_when_saved_again(name, tmp_path):
+    model = mt.load(STORED / f"{name}.safetensors")
+    assert_same(model.predict(TEST), expected(name))
+    model.save(tmp_path / "again")
+    assert_same(mt.load(tmp_path / "again").predict(TEST), expected(name))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_stream_goes_on_from_its_snapshot(name):
+    stream = mt.load(STORED / f"{name}.safetensors").stream()
+    stream.restore((STORED / f"{name}.snapshot").read_bytes())
+    assert_same(stream.replay(TEST[150:], resume=True), expected(name)[150:])
+
+
+@pytest.mark.filterwarnings("ignore:the forecast of")
+def test_a_fit_goes_on_from_the_middle_to_the_model_that_it_would_have_made(tmp_path):
+    config = mt.ModelConfig(width=8, layers=1, heads=2, ff_mult=1, pattern=mt.Financial(16, 20, 2, 3))
+    settings = {"features": ["mine"], "labels": "classes", "epochs": 4, "batch_ticks": 256, "device": "cpu"}
+    checkpoint = shutil.copy(STORED / "midway.checkpoint", tmp_path)
+    model = mt.fit(TRAIN, VALID, (5, "2s"), config=config, checkpoint=checkpoint, **settings)
+    assert_same(model.predict(TEST), expected("midway"))
