@@ -73,7 +73,7 @@ docs: export ## render the notebooks to _docs/index.html, and check the pages
 	$(BIN)/python scripts/docs_check.py
 	@echo "The site is in _docs/index.html. Its search needs a server: python3 -m http.server -b localhost -d _docs"
 
-DRAWN := nbs/02_benchmarks.ipynb nbs/03_findings.ipynb nbs/blocks/int4/03_tradeoffs.ipynb
+DRAWN := nbs/guide/065_benchmarks.ipynb nbs/guide/070_findings.ipynb nbs/blocks/int4/414_tradeoffs.ipynb
 figures: export ## draw the measured figures of the docs and the README again, from the files in benchmarks/
 	$(BIN)/python -m benchmarks.headlines README.md
 	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --ExecutePreprocessor.record_timing=False $(DRAWN)

@@ -82,13 +82,13 @@ def reference(module_name: str) -> str:
     if module_name == "ma_core":
         return _engine()
     module = importlib.import_module(module_name)
-    order = [page for group in pages().values() for page in group]
+    order = [page.as_posix() for page in pages()]
     things = {name: inspect.unwrap(getattr(module, name)) for name in module.__all__}
     text = ""
     for name in sorted(things, key=lambda name: order.index(_notebook(things[name]))):
         listed_as, notebook = f"{module_name.replace('ma_transformer', 'mt')}.{name}", _notebook(things[name])
         text += f"## `{name}` {{#{listed_as}}}\n\n{_described(things[name], listed_as)}"
-        text += f"[In the manual: [{_title(notebook)}]({notebook})]{{.source}}\n\n"
+        text += f"[In the manual: [{_title(notebook)}](../{notebook})]{{.source}}\n\n"
     return text
 
 

@@ -10,8 +10,8 @@ import torch
 
 import ma_transformer as mt
 from ma_transformer.blocks import HyperConnection
-from ma_transformer.data.features import fit_features
 from ma_transformer.data.schema import check_ticks
+from ma_transformer.features.signals import fit_features
 from ma_transformer.model.network import Network
 
 # Real vendors' files, which may not be passed on. The tests that need them skip without.

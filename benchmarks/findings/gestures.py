@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ma_transformer.data import UEA
-from ma_transformer.research.classify import Recipe, fit_classifier
+from ma_transformer.series.classify import Recipe, fit_classifier
 
 from .records import Values
 from .samples import Setup

@@ -1,4 +1,4 @@
-// The features of ma_transformer/data/features.py, for one tick. That module defines them, and
+// The features of ma_transformer/features/signals.py, for one tick. That module defines them, and
 // tests/python/stream holds the two equal. The bundle says which signals are inputs, and how each is scaled.
 #pragma once
 

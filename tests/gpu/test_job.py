@@ -11,9 +11,9 @@ from typer.testing import CliRunner
 import ma_transformer as mt
 from ma_transformer.cli import app
 from ma_transformer.data.simulate import best_score
-from ma_transformer.research import graphs
-from ma_transformer.research.checkpoints import save_checkpoint
 from ma_transformer.research.deeplob import fit_deeplob
+from ma_transformer.train import graphs
+from ma_transformer.train.checkpoints import save_checkpoint
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -77,7 +77,7 @@ def test_a_checkpoint_resumes_to_the_same_model(tmp_path, monkeypatch):
 
     save, settings = save_checkpoint, {"device": "cuda", "checkpoint": tmp_path / "checkpoint"}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ma_transformer.research.train.save_checkpoint", save_and_stop)
+        patch.setattr("ma_transformer.train.fit.save_checkpoint", save_and_stop)
         quick_fit(TICKS, **settings)
     assert quick_fit(TICKS, **settings).predict(TEST).equals(quick_fit(TICKS, device="cuda").predict(TEST))
 

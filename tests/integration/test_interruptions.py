@@ -22,10 +22,11 @@ import torch
 from markets import TINY
 
 import ma_transformer as mt
-from ma_transformer import files, report
+from ma_transformer import files
 from ma_transformer.bench import results
 from ma_transformer.cli import main, run
 from ma_transformer.cli.common import plain_messages
+from ma_transformer.research import report
 from ma_transformer.research.study import run_study
 
 pytestmark = [pytest.mark.heavy, pytest.mark.filterwarnings("ignore:.*fork")]
@@ -59,7 +60,9 @@ def in_child(write, prepare=int):
         code = 70
         try:
             sys.stderr, sys.stdout = os.fdopen(writer, "w", 1), open(os.devnull, "w")  # noqa: SIM115
-            signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it,
+            for number in (signal.SIGHUP, signal.SIGTERM):  # and nohup, or any other parent, may ignore these
+                signal.signal(number, signal.SIG_DFL)
             torch.set_num_threads(1)
             prepare()
             write()

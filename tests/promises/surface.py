@@ -23,8 +23,8 @@ from ma_transformer.blocks.linoss.modes import Modes
 from ma_transformer.cli import app
 from ma_transformer.data.quality import Inspection
 from ma_transformer.research.audit import Audit
-from ma_transformer.research.backtest import Backtest
-from ma_transformer.research.classify import SeriesClassifier
+from ma_transformer.series.classify import SeriesClassifier
+from ma_transformer.trading.backtest import Backtest
 
 LISTING = Path(__file__).with_name("public_api.txt")
 HEADER = "# The public API. No line may go or change incompatibly. `make record-api` records additions.\n"

@@ -9,7 +9,7 @@ import torch
 
 import ma_transformer as mt
 from ma_transformer import data
-from ma_transformer.data.series.collate import series_loader
+from ma_transformer.series.collate import series_loader
 
 FIXTURES = Path(__file__).parent / "fixtures"
 TICKS = mt.simulate_ticks(500, levels=1)

@@ -14,10 +14,12 @@ import pytest
 from filelock import FileLock
 
 import ma_transformer as mt
-from ma_transformer.data import convert, folder
-from ma_transformer.data.readers import columnar, feeds, runs, sources
+from ma_transformer.data import folder
 from ma_transformer.data.schema import is_simulated
 from ma_transformer.data.simulate import simulate_chunks
+from ma_transformer.readers import convert, feeds
+from ma_transformer.readers.assemble import runs
+from ma_transformer.readers.tables import columnar, sources
 
 FIXTURES = Path(__file__).parent / "fixtures"
 pytestmark = pytest.mark.filterwarnings("ignore:rows out of time order", "ignore:files that overlap")

@@ -16,10 +16,10 @@ import pyarrow as pa
 import pytest
 
 import ma_transformer as mt
-from ma_transformer.data.readers import sources
-from ma_transformer.data.readers.feeds import FORMATS, find_feeds
-from ma_transformer.data.readers.reading import Reading
 from ma_transformer.data.schema import check_ticks
+from ma_transformer.readers.feeds import FORMATS, find_feeds
+from ma_transformer.readers.tables import sources
+from ma_transformer.readers.tables.reading import Reading
 
 FIXTURES = Path(__file__).parent / "fixtures"
 MESSAGES = "ACME_2024-01-31_34200000_57600000_message_1.csv"

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import ma_transformer as mt
-from ma_transformer.data.readers import text
-from ma_transformer.data.readers.plain import parse_plain
-from ma_transformer.data.readers.threads import ahead
+from ma_transformer.readers.tables import text
+from ma_transformer.readers.tables.plain import parse_plain
+from ma_transformer.readers.tables.threads import ahead
 
 
 def column(cells, is_number):

@@ -7,7 +7,8 @@ from typer.testing import CliRunner
 
 import ma_transformer as mt
 from ma_transformer.cli import app
-from ma_transformer.data.readers import columnar, runs
+from ma_transformer.readers.assemble import runs
+from ma_transformer.readers.tables import columnar
 
 QUOTES = """A title
 time,symbol,bid,ask

@@ -191,7 +191,7 @@ def test_other_kinds_of_lean_and_taq_files(read):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_random_feed_of_orders_matches_a_recount(seed, monkeypatch):
-    monkeypatch.setattr("ma_transformer.data.readers.columnar.BATCH_CELLS", 500)
+    monkeypatch.setattr("ma_transformer.readers.tables.columnar.BATCH_CELLS", 500)
     rng, resting, records, expected = np.random.default_rng(seed), {"X": {}, "Y": {}}, [], {"X": [], "Y": []}
     for n in range(600):
         symbol, order, side = rng.choice(["X", "Y"]), int(rng.integers(30)), rng.choice(["A", "B"])

@@ -63,25 +63,43 @@ def test_each_fault_is_found(script, tmp_path, fault, message):
     assert message in found
 
 
-def test_an_exact_name_wins_over_a_glob(script, tmp_path):
-    for name in "abc":
-        (tmp_path / f"{name}.ipynb").touch()
-    pages = script("docs_sidebar").pages
-    assert pages(tmp_path, ["*", ("Last", ["a"])]) == {"*": ["b.ipynb", "c.ipynb"], "a": ["a.ipynb"]}
-    with pytest.raises(
-        ValueError, match=r"c\.ipynb has no place in the sidebar; no notebook is left for 'd'"
-    ):
-        pages(tmp_path, ["a", "b", "d"])
-    (tmp_path / "01_a.ipynb").touch()
-    with pytest.raises(ValueError, match=r"both become a\.html"):
-        pages(tmp_path, ["*"])
+def tree(folder, *names):
+    for name in names:
+        (path := folder / f"{name}.ipynb").parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+        (path.parent / "_metadata.yml").write_text(f"section: {path.parent.name.upper()}")
+    return folder
+
+
+def test_a_folder_stands_where_its_lowest_number_puts_it(script, tmp_path):
+    nbs = tree(tmp_path, "a/100_x", "b/30_z", "b/9_y", "b/c/20_w", "index")
+    inner = {"section": "C", "contents": ["b/c/20_w.ipynb"]}
+    assert script("docs_sidebar").contents(nbs) == [
+        "index.ipynb",
+        {"section": "B", "contents": ["b/9_y.ipynb", inner, "b/30_z.ipynb"]},
+        {"section": "A", "contents": ["a/100_x.ipynb"]},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("names", "message"),
+    [
+        (["a/1_x", "b/01_y"], "2 notebooks have the number 1"),
+        (["1_x", "2_x"], "2 notebooks would become x.html"),
+        (["x"], "x.ipynb needs a number"),
+        ([f"a/{n}_x{n}" for n in range(21)], "21 notebooks are too many for the folder a"),
+    ],
+)
+def test_a_tree_out_of_order_is_refused(script, tmp_path, names, message):
+    with pytest.raises(ValueError, match=message):
+        script("docs_sidebar").pages(tree(tmp_path, *names))
 
 
 @pytest.mark.parametrize(
     "name", ["ma_transformer", *(f"ma_transformer.{x}" for x in ("data", "blocks", "research"))]
 )
 def test_the_reference_has_every_public_name(script, name):
-    assert f"<!-- reference: {name} -->" in (ROOT / "nbs" / "04_reference.ipynb").read_text()
+    assert f"<!-- reference: {name} -->" in (ROOT / "nbs/guide/075_reference.ipynb").read_text()
     headings = re.findall(r"^## `(\w+)`", script("docs_reference").reference(name), re.MULTILINE)
     assert sorted(headings) == sorted(importlib.import_module(name).__all__)
 

@@ -10,7 +10,7 @@ import torch
 from markets import gap, random_model, small_model
 
 import ma_transformer as mt
-from ma_transformer.data.features import Featurizer
+from ma_transformer.features.signals import Featurizer
 from ma_transformer.model.inference import predict_tables
 
 each_mixer = pytest.mark.parametrize("mixer", ["linoss", "hybrid"])

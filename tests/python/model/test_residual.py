@@ -8,7 +8,7 @@ import torch
 from markets import gap, quick_fit, random_model, small_model
 
 import ma_transformer as mt
-from ma_transformer.research.checkpoints import save_checkpoint
+from ma_transformer.train.checkpoints import save_checkpoint
 
 TICKS = mt.simulate_ticks(5000, seed=5, sessions=2)
 each_kind = pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_a_checkpoint_resumes_to_the_same_model_and_no_other(tmp_path, monkeypat
 
     config, path = {"residual": "mhc"}, tmp_path / "checkpoint"
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("ma_transformer.research.train.save_checkpoint", save_and_stop)
+        patch.setattr("ma_transformer.train.fit.save_checkpoint", save_and_stop)
         quick_fit(TICKS, config=config, checkpoint=path)
     resumed, whole = quick_fit(TICKS, config=config, checkpoint=path), quick_fit(TICKS, config=config)
     assert resumed.predict(TICKS).equals(whole.predict(TICKS))

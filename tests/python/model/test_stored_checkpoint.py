@@ -9,9 +9,9 @@ from markets import TINY, book
 import ma_transformer as mt
 from ma_transformer.model.bundle import read_tensors
 from ma_transformer.model.network import Network
-from ma_transformer.research.checkpoints import resume_checkpoint, save_checkpoint
-from ma_transformer.research.examples import fit_task
-from ma_transformer.research.trainer import Trainer
+from ma_transformer.train.batches import fit_task
+from ma_transformer.train.checkpoints import resume_checkpoint, save_checkpoint
+from ma_transformer.train.trainer import Trainer
 
 STORED = Path(__file__).with_name("version_1.checkpoint")
 

@@ -1,0 +1,1 @@
+section: From tables to ticks

@@ -1,0 +1,1 @@
+section: From bytes to tables

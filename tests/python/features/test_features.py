@@ -1,0 +1,118 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from markets import book, other_future, scaled, without_side
+
+import ma_transformer as mt
+from ma_transformer.features.signals import Featurizer, Input, fit_features
+
+TICKS = mt.simulate_ticks(3000, sessions=2)
+FEATURES = fit_features(TICKS)
+
+
+def raw(ticks, *inputs):
+    return next(Featurizer(replace(fit_features(ticks), inputs=inputs)).averages(ticks))[1]
+
+
+def test_signals_worked_out_by_hand():
+    ticks = book([100.0] * 4, ns=[0, 1000, 1000, 4000], bid_sz_00=[100.0, 150, 150, 50])
+    ticks["ask_sz_00"] = 200 - ticks["bid_sz_00"]  # so the lot is 100 throughout
+    flow, imbalance, microprice, wait, average = raw(
+        ticks, Input("flow"), Input("imbalance"), Input("microprice"), Input("wait"), Input("imbalance", 3)
+    )
+    np.testing.assert_allclose(flow, [0, np.log(2), 0, -np.log(3)], rtol=1e-6)
+    np.testing.assert_allclose(imbalance, [0, 0.5, 0.5, -0.5])
+    np.testing.assert_allclose(microprice, np.log(2) * np.array([0, 1, 1, -1]), rtol=1e-6)
+    np.testing.assert_allclose(wait, np.log([1, 2, 1, 4]), rtol=1e-6)
+    np.testing.assert_allclose(average, [0, 0.25, 0.375, -0.0625])
+
+
+def test_sums_on_the_clock_and_the_last_trade_by_hand():
+    ticks = book([100.0] * 4, ns=np.array([0, 1, 1, 3]) * 10**9, trade_px=[np.nan, 100.01, np.nan, 99.995])
+    ticks = ticks.assign(trade_sz=[0.0, 5, 0, 5], trade_side=[0, 1, 0, -1])
+    count, signs, last = raw(
+        ticks, Input("recent_ticks_1000"), Input("recent_trade_sign_1000"), Input("last_trade")
+    )
+    e = np.exp(-1)
+    np.testing.assert_allclose(count, np.log1p([1, e + 1, e + 2, e**3 + 2 * e**2 + 1]))
+    np.testing.assert_allclose(signs, [0, np.log(2), np.log(2), -np.log(2 - e**2)])
+    np.testing.assert_allclose(last, [0, np.log(3), np.log(3), -np.log(2)])  # the unit is 0.005
+
+
+def test_a_crossed_book_before_the_open_does_not_set_the_unit():
+    ticks = book([100.0] * 10, spread=np.repeat([-50, 0.02], 5))
+    np.testing.assert_allclose(Featurizer(fit_features(ticks))(ticks)[1], np.repeat([0, 0.005], 5))
+
+
+def test_the_mirror_image_of_a_market_changes_the_sign_of_the_odd_inputs():
+    swapped = {name: name.replace("bid", "ask") for name in TICKS if "bid" in name}
+    mirror = scaled(TICKS.rename(columns=swapped | {b: a for a, b in swapped.items()}), -1)
+    mirror["trade_side"] *= -1
+    parity = [item.parity for item in FEATURES.inputs]
+    np.testing.assert_allclose(FEATURES.frame(mirror), FEATURES.frame(TICKS) * parity, atol=1e-5)
+
+
+@pytest.mark.parametrize("cuts", [[1], [1499, 1500, 1501], [700, 701, 702, 2999]])
+def test_pieces_give_the_numbers_of_the_whole(cuts):
+    ticks = without_side(TICKS, slice(690, 705))
+    featurizer = Featurizer(FEATURES)
+    pieces = [featurizer(ticks[a:b])[0] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
+    np.testing.assert_array_equal(np.concatenate(pieces), FEATURES.frame(ticks))
+
+
+def test_later_ticks_change_no_earlier_input():
+    before, after = FEATURES.frame(TICKS), FEATURES.frame(other_future(TICKS, 1000))
+    assert after[:1000].equals(before[:1000]) and not after[1000:].equals(before[1000:])
+
+
+def test_a_session_starts_afresh():
+    assert FEATURES.frame(TICKS[1500:]).equals(FEATURES.frame(TICKS)[1500:])
+
+
+@pytest.mark.parametrize("factor", [1e-5, 1e4])
+def test_no_input_depends_on_the_scale_of_prices(factor):
+    np.testing.assert_allclose(FEATURES.frame(scaled(TICKS, factor)), FEATURES.frame(TICKS), atol=1e-4)
+
+
+def test_gaps_of_one_nanosecond_are_seen():
+    (wait,) = raw(book([1.0] * 4, ns=[0, 1, 1, 3]), Input("wait"))
+    np.testing.assert_allclose(wait, np.log1p([0, 1e-3, 0, 2e-3]), rtol=1e-6)
+
+
+def test_a_feed_without_sizes_reads_prices_alone():
+    ticks = book(100 + np.arange(50) % 3, size=np.nan)
+    features = fit_features(ticks)
+    assert features.columns == ["bid_px_00", "ask_px_00"] and np.isfinite(features.frame(ticks)).all(
+        axis=None
+    )
+
+
+def test_own_columns_are_standardised_and_a_gap_counts_as_their_mean():
+    ticks = book([1.0] * 5, mine=pd.array([1e6 - 2, 1e6 + 2, None, 1e6 - 2, 1e6 + 2], "Float64"))
+    x = fit_features(ticks, ["mine"]).frame(ticks)["own:mine"]
+    np.testing.assert_allclose(x, np.array([-1, 1, 0, -1, 1]) * 1.25**0.5 / 2.25**0.25, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "own, message",
+    [
+        (["absent"], "no column 'absent'"),
+        (["time"], "cannot hold 'time'"),
+        (["wild", "wild"], "twice"),
+        (["text"], "'text' must hold numbers"),
+        (["wild"], "'wild' is infinite at 1"),
+    ],
+)
+def test_bad_own_columns(own, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        fit_features(book([1.0, 2.0], text="a", wild=[0, np.inf]), own)
+
+
+@pytest.mark.parametrize("dtype", [bool, "boolean", "bool[pyarrow]", "Int8", "int8[pyarrow]"])
+def test_an_own_flag_reads_the_same_in_any_dtype(dtype):
+    flag = TICKS["trade_sz"] > 0
+    features = fit_features(TICKS.assign(mine=1.0 * flag), ["mine"])
+    expected = features.frame(TICKS.assign(mine=1.0 * flag))
+    assert features.frame(TICKS.assign(mine=flag.astype(dtype))).equals(expected)
