@@ -20,8 +20,8 @@ from numpy.typing import NDArray
 
 from ..checks import check_number, duration_ns
 from ..data.folder import TickFolder
+from ..data.forecasts import aligned, top_of_book
 from ..data.schema import book_columns, is_simulated, mid_price, session_starts, time_ns
-from ..research.evaluate import aligned, top_of_book
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
