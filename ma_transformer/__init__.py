@@ -69,12 +69,12 @@ _all_ = [
 from .data.clocks import regular_hours, resample
 from .data.folder import open_ticks
 from .data.folds import walk_forward
-from .data.quality import inspect_ticks
 from .data.simulate import simulate_ticks
 from .data.splits import split
 from .forecaster import Forecaster, load
 from .model.config import ModelConfig
 from .readers.convert import convert_ticks
+from .readers.inspection import inspect_ticks
 from .readers.read import read_ticks
 from .research.audit import audit
 from .research.baselines import baselines

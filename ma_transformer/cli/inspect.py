@@ -13,8 +13,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from .common import Files, check_output, reads_ticks
-from ..data.quality import inspect_ticks
 from ..files import atomic_write
+from ..readers.inspection import inspect_ticks
 
 # %% ../../nbs/cli/812_inspect.ipynb #c4
 @reads_ticks

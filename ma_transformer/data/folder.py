@@ -22,7 +22,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from .schema import check_ticks, time_ns
-from ..readers.tables.sources import blame
+from ..files import naming_damage
 
 # %% ../../nbs/data/224_folder.ipynb #c4
 MANIFEST, VERSION = "_ticks.json", 1
@@ -91,7 +91,7 @@ class _Pieces:
         return self.path / part_path(self.symbols[piece.symbol], int(piece.first), piece.file)
 
     def read(self, piece: Any, columns: Sequence[str]) -> Any:
-        with blame(path := self.file(piece), "convert it again"):
+        with naming_damage(path := self.file(piece), "convert it again"):
             with pq.ParquetFile(path, page_checksum_verification=True) as file:
                 group = file.read_row_group(piece.group, columns, use_threads=False)
             rows = group.slice(piece.skip, piece.rows)

@@ -18,7 +18,7 @@ from matplotlib.figure import Figure
 
 from ..data.folder import TickFolder
 from ..data.folds import plot_folds
-from ..data.quality import inspect_ticks
+from ..readers.inspection import inspect_ticks
 from .study import Study
 
 # %% ../../nbs/research/630_report.ipynb #c4

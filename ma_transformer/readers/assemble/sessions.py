@@ -14,8 +14,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...checks import duration_ns
+from ...data.clocks import fold
 from ...data.schema import book_columns, book_levels, latest, run_starts
-from .chunks import FOLDED, Carry, fold
+from .chunks import FOLDED, Carry
 from ..tables.base import NO_TIME, OWN, Chunk
 from ..tables.reading import Options, Reading
 

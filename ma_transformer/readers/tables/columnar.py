@@ -15,9 +15,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from ...files import naming_damage
 from .base import Rows, Table
 from .reading import Reading
-from .sources import Source, blame
+from .sources import Source
 
 # %% ../../../nbs/readers/tables/158_columnar.ipynb #c3
 BATCH_CELLS = 1 << 20
@@ -50,7 +51,7 @@ class ArrowTable(Table):
 
     def __init__(self, source: Source, reading: Reading):
         self.source, self.is_parquet = source, source.head(4) == b"PAR1"
-        with blame(source), self._open() as file:
+        with naming_damage(source), self._open() as file:
             schema = self._parquet(file).schema_arrow if self.is_parquet else pa.ipc.open_file(file).schema
             super().__init__(str(source), schema.names, reading)
             for name, kind in zip(self.names, schema.types, strict=True):
@@ -78,7 +79,7 @@ class ArrowTable(Table):
 
     def _read(self, is_number: dict[int, bool]) -> Rows:
         done, names = 0, {position: self.names[position] for position in is_number}
-        with blame(self.source), self._open() as file:
+        with naming_damage(self.source), self._open() as file:
             for batch in self._batches(file, list(names.values())):
                 batch.validate(full=True)
                 columns = {n: _plain(batch.column(name), self.label, name) for n, name in names.items()}

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from ...checks import check_zone
 from ...data.schema import DAY, latest, run_starts
 from .base import Batch, Table
 from .dates import Calendar
-from .reading import check_zone
 
 # %% ../../../nbs/readers/tables/162_local.ipynb #c4
 _ZONES = {"est": -5, "edt": -4, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9}  # each means one offset

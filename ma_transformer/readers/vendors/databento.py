@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...data.clocks import fold
 from ...data.schema import book_columns, run_starts
 from ..assemble.books import Action, Books
-from ..assemble.chunks import fold, join, sort_by, take
+from ..assemble.chunks import join, sort_by, take
 from ..tables.base import Batch, Chunk, Format, Table
 from ..tables.cells import SIDES
 from ..tables.reading import MAX_BOOK_LEVELS
