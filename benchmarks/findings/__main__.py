@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ma_transformer.forecaster import pick_device
+from ma_transformer.engine import pick_device
 
 from .parts import PARTS, SIMULATED, jobs_of
 from .records import DEVICES, FOLDER, Records, latest_records, results_file

@@ -135,6 +135,9 @@ class Window(Pattern):
     def lookback(self) -> int:
         return self.before
 
+    def reach(self) -> tuple[int, int | None]:
+        return self.lookback, None
+
     def sees(self, i: Tensor, j: Tensor, age: Tensor | None = None) -> Tensor:
         return (i - j <= self.before) & (j - i <= self.after)
 
@@ -153,6 +156,9 @@ class Dilated(Pattern):
     @property
     def lookback(self) -> int:
         return self.before * self.stride
+
+    def reach(self) -> tuple[int, int | None]:
+        return self.lookback, None
 
     def sees(self, i: Tensor, j: Tensor, age: Tensor | None = None) -> Tensor:
         return (j <= i) & ((i - j) % self.stride == 0) & ((i - j) // self.stride <= self.before)
@@ -184,6 +190,9 @@ class TimeWindow(Pattern):
     @property
     def needs_times(self) -> bool:
         return True
+
+    def reach(self) -> tuple[int, int | None]:
+        return 0, self.span
 
     def sees(self, i: Tensor, j: Tensor, age: Tensor | None = None) -> Tensor:
         if age is None:
@@ -309,6 +318,13 @@ class Composite(Pattern):
     def lookback(self) -> int | None:
         lookbacks = [piece.lookback for piece in self.pieces]
         return None if None in lookbacks else max(lookback or 0 for lookback in lookbacks)
+
+    def reach(self) -> tuple[int, int | None] | None:
+        reaches = [reach for piece in self.pieces if (reach := piece.reach())]
+        if len(reaches) < len(self.pieces):
+            return None
+        spans = [span for _, span in reaches if span is not None]
+        return max(ticks for ticks, _ in reaches), max(spans, default=None)
 
     def check_length(self, keys: int) -> None:
         for piece in self.pieces:
@@ -450,6 +466,9 @@ class Clusters(Pattern):
     @property
     def lookback(self) -> int:
         return self.count * self.stride + self.cluster - 1 if self.count and self.cluster else 0
+
+    def reach(self) -> tuple[int, int | None]:
+        return self.lookback, None
 
     def sees(self, i: Tensor, j: Tensor, age: Tensor | None = None) -> Tensor:
         nearest = ((i - j) // self.stride).clamp(0, self.count)

@@ -42,6 +42,10 @@ class Rule:
         "The greatest i - j that is visible, or None where no count of ticks bounds it."
         return None
 
+    def reach(self) -> tuple[int, int | None] | None:
+        "How far a query looks back, in ticks and in nanoseconds. None: it depends on the whole sequence."
+        return None
+
     def sees(self, i: Tensor, j: Tensor, age: Tensor | None = None) -> Tensor:
         "The definition, for positions that broadcast against each other. `age` is t_i - t_j."
         raise NotImplementedError

@@ -20,7 +20,7 @@ from torch import Tensor
 from ..data.schema import mid_price, run_starts, time_ns
 from ..features.signals import Features, Featurizer
 from .bundle import Bundle, output_names
-from .config import ModelConfig, reach, recurrent_layers
+from .config import ModelConfig, recurrent_layers
 from .network import Network
 
 # %% ../../nbs/model/540_inference.ipynb #c4
@@ -39,7 +39,7 @@ def history_start(
 ) -> int:
     "The earliest row that the forecast at `row`, or at any later row, attends to through all the layers."
     first = int(np.flatnonzero(run_starts(sessions[: row + 1]))[-1])
-    ticks, span = reach(config.pattern) or (row, None)
+    ticks, span = config.pattern.reach() or (row, None)
     for _ in range(config.layers - recurrent_layers(config)):
         in_time = row if span is None else first + np.searchsorted(times[first:row], int(times[row]) - span)
         row = max(min(row - ticks, int(in_time)), first)

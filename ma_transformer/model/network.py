@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..attn.layers import MultiheadAttention
 from ..features.signals import Features
-from .config import ModelConfig, far_lags, reach, recurrent_layers
+from .config import ModelConfig, far_lags, recurrent_layers
 from .experts import RoutedFeedForward
 from .oscillators import Oscillators
 from .residual import RESIDUALS
@@ -41,7 +41,7 @@ class Block(nn.Module):
         if recurrent:
             return
 
-        ticks, span = reach(config.pattern) or (256, None)
+        ticks, span = config.pattern.reach() or (256, None)
         longest = max(ticks, 64 if span is None else min(span / 1e9 / tick_seconds, 1e4), 64)
         slopes = 1 / longest * (longest / 4) ** torch.linspace(0, 1, config.heads)
         self.register_buffer("slopes", slopes)

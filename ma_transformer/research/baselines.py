@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from ..checks import check_seed
 from ..data.folder import TickFolder, in_tables
+from ..engine import pick_device
 from ..features.labels import Horizon, check_horizons
 from ..features.signals import Featurizer
-from ..forecaster import pick_device
 from .deeplob import fit_deeplob
 from ..train.batches import POOL_ROWS, Examples, Pools, Task, fit_task
 from ..train.overlap import warn_of_overlap

@@ -16,9 +16,9 @@ import torch
 from torch import Tensor, nn
 
 from ..data.schema import book_columns, book_levels, mid_price, session_starts
+from ..engine import pick_device
 from ..features.labels import Horizon, make_labels
 from ..features.signals import MAX_LEVELS
-from ..forecaster import pick_device
 from ..model.bundle import output_names
 from ..train.graphs import Graphed
 

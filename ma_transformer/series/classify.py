@@ -19,7 +19,7 @@ from torch.nn import functional as F
 
 from ..blocks.linoss.layers import DampedLinOSSClassifier
 from ..checks import check_count, check_number, check_seed
-from ..forecaster import pick_device
+from ..engine import pick_device
 from .collate import Batch, infinite, series_loader
 from .uea import UEA
 

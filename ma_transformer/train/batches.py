@@ -28,7 +28,6 @@ from ma_transformer.data.schema import (
 )
 from ..features.labels import Horizon, classify, labelled_change, price_change, rows_ahead
 from ..features.signals import Features, Featurizer, fit_features
-from ..model.config import reach
 
 # %% ../../nbs/train/555_batches.ipynb #c4
 POOL_ROWS, _PIECE_ROWS = 2**19, 2**16
@@ -163,7 +162,7 @@ SHORT_CROP = 128
 
 def crop_length(pattern: Pattern, examples: Examples) -> int:
     "Twice the ticks that the pattern reaches back, for nine ticks in ten."
-    ticks, span = reach(pattern) or (1024, None)
+    ticks, span = pattern.reach() or (1024, None)
     if span is not None:
         clock = (examples.times.diff() * (examples.sessions.diff() == 0)).cumsum(0).numpy()
         ticks = max(

@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from ..forecaster import pick_device
+from ..engine import pick_device
 from ..model.experts import BALANCE_WEIGHT, balancing_losses
 from ..model.network import Network
 from .batches import Examples, Task
