@@ -13,7 +13,6 @@ void bind_attention(py::module_& module);
 void bind_book(py::module_& module);
 void bind_oscillator(py::module_& module);
 void bind_int4(py::module_& module);
-void bind_plain_rows(py::module_& module);
 void bind_stream(py::module_& module);
 void bind_tensor(py::module_& module);
 void bind_interface(py::module_& module);
@@ -38,7 +37,6 @@ PYBIND11_MODULE(ma_core, module) {
   bindings::bind_book(module);
   bindings::bind_oscillator(module);
   bindings::bind_int4(module);
-  bindings::bind_plain_rows(module);
   bindings::bind_stream(module);
   bindings::bind_tensor(module);
   bindings::bind_interface(module);

@@ -25,7 +25,7 @@ from filelock import FileLock, Timeout
 from ..data.folder import MANIFEST, VERSION, TickFolder, open_ticks, part_path, read_manifest
 from ..data.schema import DAY, run_slices, run_starts, time_ns
 from ..files import atomic_write, naming, replace_folder
-from .assemble.runs import Runs
+from .assemble.runs import ExternalSort
 from .assemble.sessions import Assembler
 from .feeds import Ticks, find_feeds, finish, is_paths
 from .tables.reading import Options, Reading
@@ -33,7 +33,7 @@ from .tables.sources import find_sources
 
 # %% ../../nbs/readers/102_convert.ipynb #c4
 _SAVE_SECONDS, _GROUP_CELLS, _LONGEST_NAME = 2.0, 1 << 19, 255
-_FOUND = ("notes", "places", "alarms", "symbols", "venues", "spans")  # what a `Reading` has gathered
+_SAVED_FIELDS = ("notes", "places", "warned", "symbols", "venues", "spans")  # what a `Reading` has gathered
 
 
 class _Progress:
@@ -53,13 +53,13 @@ class _Progress:
             for name in ("runs", "ticks", "replaced"):
                 shutil.rmtree(work / name, ignore_errors=True)
             (work / "runs").mkdir()
-        self.runs = Runs(work / "runs", reading, self.state["names"], self.state["blocks"])
+        self.runs = ExternalSort(work / "runs", reading, self.state["names"], self.state["blocks"])
 
     def save(self, **progress: Any) -> None:
         self.state |= progress
         if self.state["source"] and time.monotonic() - self.saved >= _SAVE_SECONDS:
             self.runs.flush()
-            self.state["found"] = {name: getattr(self.reading, name) for name in _FOUND}
+            self.state["found"] = {name: getattr(self.reading, name) for name in _SAVED_FIELDS}
             with atomic_write(self.work / "progress.json") as scratch:
                 scratch.write_text(json.dumps(self.state, default=np.generic.item))
             self.saved = time.monotonic()

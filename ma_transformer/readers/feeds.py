@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from ..data.folder import TickFolder, converted_folder, open_ticks
 from ..data.schema import run_starts
-from .assemble.chunks import Previous
+from .assemble.chunks import PreviousBySymbol
 from .tables.base import Chunk, Format, Table
 from .tables.columnar import ArrowTable, FrameTable
 from .tables.reading import Options, Reading
@@ -35,9 +35,21 @@ from .vendors.lobster import LOBSTER
 from .vendors.taq import TAQ
 from .vendors.tardis import TARDIS
 
-# %% ../../nbs/readers/104_feeds.ipynb #c4
-_IN_ORDER = (DATABENTO, TARDIS, BINANCE, HISTDATA, TRUEFX, DUKASCOPY, METATRADER, TAQ, LEAN, LOBSTER, TABLE)
-FORMATS = {format.name: format for format in _IN_ORDER}
+# %% ../../nbs/readers/104_feeds.ipynb #9d8c13ff
+_DETECTION_ORDER = (
+    DATABENTO,
+    TARDIS,
+    BINANCE,
+    HISTDATA,
+    TRUEFX,
+    DUKASCOPY,
+    METATRADER,
+    TAQ,
+    LEAN,
+    LOBSTER,
+    TABLE,
+)
+FORMATS = {format.name: format for format in _DETECTION_ORDER}
 
 
 def _is_fi2010(head: bytes) -> bool:
@@ -80,7 +92,7 @@ def _detect(table: Table) -> Format:
         raise ValueError(
             f"{table.label} is a DBN file, whose columns are known; leave out columns= and format="
         )
-    return found or next(format for format in _IN_ORDER if format.matches(table))
+    return found or next(format for format in _DETECTION_ORDER if format.matches(table))
 
 # %% ../../nbs/readers/104_feeds.ipynb #c6
 OUT_OF_ORDER = "rows out of time order, sorted"
@@ -96,7 +108,7 @@ class Feed:
     file: int  # the same, but for the pieces of one converted folder, which share it
 
     def chunks(self) -> Iterator[Chunk]:
-        reading, previous, spans = self.table.reading, Previous(), dict[tuple[int, bool], list[int]]()
+        reading, previous, spans = self.table.reading, PreviousBySymbol(), dict[tuple[int, bool], list[int]]()
         reading.origins[self.file], newest_first = f"{self.table.label}, {self.table.unit}", None
         for chunk in self.format.read(self.table):
             quoted, rows = "bid_px_00" in chunk, len(chunk["time"])

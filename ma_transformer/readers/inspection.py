@@ -17,7 +17,7 @@ from ..checks import duration_ns
 from ..data.folder import TickFolder, converted_folder, open_ticks
 from ..data.quality import Inspection, SymbolStats
 from ..data.schema import book_levels, run_slices, run_starts
-from .assemble.runs import Runs
+from .assemble.runs import ExternalSort
 from .assemble.sessions import Assembler
 from .feeds import OUT_OF_ORDER, Ticks, find_feeds, finish
 from .tables.reading import HALTED, PLACES_KEPT, Options, Reading
@@ -33,7 +33,7 @@ def _tables(source: Ticks, reading: Reading) -> Iterator[pd.DataFrame]:
         yield from (table.assign(_file=0, _line=table.index) for table in source)
         return
     with tempfile.TemporaryDirectory() as scratch:
-        runs = Runs(Path(scratch), reading, [], [])
+        runs = ExternalSort(Path(scratch), reading, [], [])
         for feed in find_feeds(source, reading):
             for chunk in feed.chunks():
                 runs.add(chunk)

@@ -13,18 +13,18 @@ import numpy as np
 import pandas as pd
 
 from ..data.schema import run_starts
-from .assemble.chunks import Growing, in_order
+from .assemble.chunks import ChunkBuffer, in_order
 from .assemble.sessions import Assembler
 from .feeds import Ticks, find_feeds, finish
 from .tables.reading import Options, Reading
-from .tables.threads import ahead
+from .tables.threads import prefetch
 
 # %% ../../nbs/readers/100_read.ipynb #c4
 def _assemble(source: Ticks, reading: Reading) -> pd.DataFrame:
-    table = Growing()
+    table = ChunkBuffer()
     for feed in find_feeds(source, reading):
-        expected = table.rows + feed.table.rows_at_a_guess * 3 // 2
-        for chunk in ahead(feed.chunks()):
+        expected = table.rows + feed.table.estimated_rows * 3 // 2
+        for chunk in prefetch(feed.chunks()):
             del chunk["line"]
             table.add(chunk, expected)
     finish(reading, has_rows=table.rows > 0)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ...checks import duration_ns
 from ...data.clocks import fold
 from ...data.schema import book_columns, book_levels, latest, run_starts
-from .chunks import FOLDED, Carry
+from .chunks import FOLDED, ForwardFill
 from ..tables.base import NO_TIME, OWN, Chunk
 from ..tables.reading import Options, Reading
 
@@ -30,7 +30,7 @@ class Assembler:
     def __init__(self, reading: Reading, symbols: Sequence[str]):
         self.reading, self.symbols = reading, pd.Index(symbols)
         self.gap = duration_ns(reading.options.session_gap, "session_gap")
-        self.carry, self.before, self.session, self.rows = Carry(), dict[str, Any](), -1, 0
+        self.carry, self.before, self.session, self.rows = ForwardFill(), dict[str, Any](), -1, 0
 
     def _starts(self, chunk: Chunk) -> NDArray[np.bool_]:
         starts = np.r_[

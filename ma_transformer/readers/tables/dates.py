@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ...data.schema import DAY
 from .base import NO_TIME, Batch, Table
-from .cells import as_words
+from .cells import as_categories
 from .reading import day_ns
 
 # %% ../../../nbs/readers/tables/160_dates.ipynb #c4
@@ -53,7 +53,7 @@ class Calendar:
     def midnight(self, batch: Batch) -> NDArray[np.int64] | int:
         "That of each row, where the stamps hold no date."
         if self.date_column is not None:
-            codes, words = as_words(batch[self.date_column])
+            codes, words = as_categories(batch[self.date_column])
             dates = [re.sub(r"[T ]00:00(:00(\.0+)?)?Z?$", "", word) for word in words]
             return self.days(batch, self.date_column, codes, dates)
         source = self.table.source

@@ -89,7 +89,7 @@ def _header(rows: Sequence[Sequence[str]], width: int) -> tuple[int | None, int]
     return header, next((n for n in range(header + 1, data) if _values(rows[n])), data)
 
 
-def _margin(rows: Sequence[Sequence[str]], data: int) -> int:
+def _leading_columns(rows: Sequence[Sequence[str]], data: int) -> int:
     "How many columns of a table without a header come before it: empty ones, or the index that pandas adds."
     if data and list(rows[0][:3]) == ["", "0", "1"]:
         return 1
@@ -164,8 +164,8 @@ class Layout:
         self.header = None if header is None else lines[filled[header]].strip()
         self.footer = _footer(self.separator, body[0] if body else [])
         self.decimal = options.decimal or _decimal(body, self.separator, label)
-        self.margin = 0 if header is not None or options.columns else _margin(rows, data)
-        self.sample = [_filled(row[self.margin :]) for row in body[:20]] if header is None else []
+        self.leading_columns = 0 if header is not None or options.columns else _leading_columns(rows, data)
+        self.sample = [_filled(row[self.leading_columns :]) for row in body[:20]] if header is None else []
 
         names = [] if header is None else rows[header]
         if names and len(names) == self.width - 1 and any(row[-1] for row in body):

@@ -85,7 +85,7 @@ class Reading:
     options: Options = field(default_factory=Options)
     notes: Counter[str] = field(default_factory=Counter)
     places: dict[str, list[str]] = field(default_factory=dict)
-    alarms: list[str] = field(default_factory=list)  # the notes that deserve a warning
+    warned: list[str] = field(default_factory=list)  # the notes that deserve a warning
     symbols: dict[str, int] = field(default_factory=dict)
     venues: dict[str, str] = field(default_factory=dict)  # the exchange that has a symbol's plain name
     spans: list[list[Any]] = field(default_factory=list)  # symbol, quoted, first time, last time, file
@@ -97,14 +97,14 @@ class Reading:
         if count:
             self.notes[what] += int(count)
             self.places[what] = [*self.places.get(what, []), *places][:PLACES_KEPT]
-            if warn and what not in self.alarms:
-                self.alarms.append(what)
+            if warn and what not in self.warned:
+                self.warned.append(what)
 
     def warn(self) -> None:
         "One warning for everything that was reordered or dropped, addressed to the caller's caller."
-        if self.alarms:
+        if self.warned:
             first = {note: f" (first: {places[0]})" for note, places in self.places.items() if places}
-            said = (f"{note}: {self.notes[note]:,}{first.get(note, '')}" for note in self.alarms)
+            said = (f"{note}: {self.notes[note]:,}{first.get(note, '')}" for note in self.warned)
             warnings.warn("; ".join(said), stacklevel=3)
 
     def code(self, symbol: str) -> int:

@@ -84,18 +84,18 @@ class Source:
             found = [s for s in _members(self.path) if PurePosixPath(s.member).parent == folder]
         else:
             found = [Source(path) for path in sorted(self.path.parent.iterdir()) if path.is_file()]
-        return [source for source in found if source != self and not _is_clutter(source.name)]
+        return [source for source in found if source != self and not _is_ignored(source.name)]
 
-# %% ../../../nbs/readers/tables/142_sources.ipynb #c6
-_CLUTTER = re.compile(
+# %% ../../../nbs/readers/tables/142_sources.ipynb #aa2153ee
+_IGNORED = re.compile(
     r"^[._~]|read_?me|^licen[cs]e|^symbology\.|_openinterest|^(thumbs\.db|desktop\.ini)$|^(dat|histdata)_.*\.txt$"
     r"|\.(json|md|pdf|html?|png|jpe?g|checksum|sha\d*|md5|crc|log|py|ipynb|m|r|ya?ml|toml|safetensors)$",
     re.IGNORECASE,
 )
 
 
-def _is_clutter(*parts: str) -> bool:
-    return any(part.startswith((".", "__")) for part in parts) or bool(_CLUTTER.search(parts[-1]))
+def _is_ignored(*parts: str) -> bool:
+    return any(part.startswith((".", "__")) for part in parts) or bool(_IGNORED.search(parts[-1]))
 
 
 def _members(path: Path) -> list[Source]:
@@ -106,7 +106,7 @@ def _members(path: Path) -> list[Source]:
         names = sorted({name for name in archive.namelist() if PurePosixPath(name).name and name[-1] != "/"})
     if "[Content_Types].xml" in names:
         raise ValueError(f"{path} is a workbook; save it as CSV, or pass the DataFrame from pd.read_excel")
-    return [Source(path, name) for name in names if not _is_clutter(*PurePosixPath(name).parts)]
+    return [Source(path, name) for name in names if not _is_ignored(*PurePosixPath(name).parts)]
 
 
 def _files(path: Path) -> list[Path]:
@@ -115,7 +115,7 @@ def _files(path: Path) -> list[Path]:
     if path.is_dir():
         inside = (Path(name) for name in glob.glob("**", root_dir=path, recursive=True))
         return sorted(
-            path / name for name in inside if not _is_clutter(*name.parts) and (path / name).is_file()
+            path / name for name in inside if not _is_ignored(*name.parts) and (path / name).is_file()
         )
     if path.exists():
         raise ValueError(f"{path} is a pipe or a device; save its content to a file first")
@@ -123,7 +123,7 @@ def _files(path: Path) -> list[Path]:
     if not matches:
         raise FileNotFoundError(f"{path}: no such file or folder")
     return [
-        file for match in matches if match.exists() and not _is_clutter(match.name) for file in _files(match)
+        file for match in matches if match.exists() and not _is_ignored(match.name) for file in _files(match)
     ]
 
 

@@ -21,10 +21,9 @@ from .base import Rows, Table
 from .cells import MISSING
 from .encoding import decode, line_blocks
 from .layout import BLANK, Layout, split_cells
-from .plain import parse_plain
 from .reading import Reading
 from .sources import Source
-from .threads import in_threads
+from .threads import parallel_map
 
 # %% ../../../nbs/readers/tables/156_text.ipynb #c4
 def _parse(layout: Layout, block: Any, types: dict[int, Any], on_ragged: Any = None) -> list[Any]:
@@ -45,19 +44,14 @@ def _parse(layout: Layout, block: Any, types: dict[int, Any], on_ragged: Any = N
     ]
 
 
-def _parse_quickly(layout: Layout, block: bytes, count: int, is_number: dict[int, bool]) -> list[Any] | None:
+def _parse_block(layout: Layout, block: bytes, count: int, is_number: dict[int, bool]) -> list[Any] | None:
     "The wanted columns of a block, or None unless every line is an ordinary row."
     if layout.separator == " " or (b'"' in block and b' "' in block):
         return None
     if re.match(layout.footer, decode(block[block.rfind(b"\n", 0, -1) + 1 : -1])):
         return None
-    columns = (
-        parse_plain(block, count, layout.separator, layout.width, is_number)
-        if layout.decimal != ","
-        else None
-    )
     try:
-        columns = columns or _parse(
+        columns = _parse(
             layout, block, {n: pa.float64() if yes else pa.string() for n, yes in is_number.items()}
         )
     except pa.ArrowInvalid:
@@ -91,7 +85,7 @@ def _rows(table: "TextTable", block: bytes, start: int) -> tuple[Any, NDArray[np
     return text.filter(keep), start + np.flatnonzero(keep)
 
 
-def _parse_patiently(
+def _parse_lines(
     table: "TextTable", block: bytes, start: int, positions: Sequence[int]
 ) -> tuple[list[Any], NDArray[np.int64]]:
     layout, (text, lines) = table.layout, _rows(table, block, start)
@@ -152,11 +146,11 @@ class TextTable(Table):
         self.empty, self.sample, self.decimal = layout.empty, layout.sample, layout.decimal or "."
         self.number_columns = layout.number_columns
         if not source.member:
-            self.rows_at_a_guess = source.path.stat().st_size * head.count(b"\n") // max(len(head), 1)
+            self.estimated_rows = source.path.stat().st_size * head.count(b"\n") // max(len(head), 1)
 
     def _read(self, is_number: dict[int, bool]) -> Rows:
         layout, note = self.layout, self.reading.note
-        wanted, is_number = list(is_number), {n + layout.margin: yes for n, yes in is_number.items()}
+        wanted, is_number = list(is_number), {n + layout.leading_columns: yes for n, yes in is_number.items()}
         if (most := max(is_number) + 1) > layout.width:
             raise ValueError(f"{self.label} has {layout.width} columns, where {most} are needed")
         note("lines above the table skipped", layout.skipped)
@@ -165,13 +159,13 @@ class TextTable(Table):
 
         def attempt(block: bytes) -> tuple[bytes, int, list[Any] | None]:
             count = int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-            return block, count, _parse_quickly(layout, block, count, is_number)
+            return block, count, _parse_block(layout, block, count, is_number)
 
         line = layout.first_line
-        for block, count, columns in in_threads(attempt, self._blocks()):
+        for block, count, columns in parallel_map(attempt, self._blocks()):
             lines = np.arange(line, line + count)
             if columns is None:
-                columns, lines = _parse_patiently(self, block, line, list(is_number))
+                columns, lines = _parse_lines(self, block, line, list(is_number))
             yield dict(zip(wanted, columns, strict=True)), lines
             line += count
 

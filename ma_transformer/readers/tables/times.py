@@ -18,8 +18,8 @@ from ...data.schema import UNITS
 from .base import NO_TIME, Batch, Table
 from .cells import MISSING, as_text
 from .local import LocalClock
-from .numbers import CountedTimes, check_range
-from .stamps import written_times
+from .numbers import NumericTimes, check_range
+from .stamps import parse_timestamps
 
 # %% ../../../nbs/readers/tables/168_times.ipynb #c4
 def _iso(text: Any) -> Any:
@@ -39,7 +39,7 @@ class Clock:
 
     def __init__(self, table: Table, name: str, tz: Any = None, date_column: str | None = None):
         self.name, self.local = name, LocalClock(table, name, tz, date_column)
-        self.counted = CountedTimes(self.local)
+        self.counted = NumericTimes(self.local)
 
     def __call__(self, batch: Batch) -> NDArray[np.int64]:
         column = batch[self.name]
@@ -62,7 +62,7 @@ class Clock:
         is_number = re.fullmatch(r"(?!\d{8} |$)-?[\d, ]*\.?\d*([eE][-+]?\d+)?", first)
         if is_number and (self.counted.unit or not is_stamp):
             return self.counted(batch)
-        return written_times(batch, self.local)
+        return parse_timestamps(batch, self.local)
 
     def optional(self, batch: Batch) -> NDArray[np.int64]:
         "As a call, for a second clock: a stamp that is blank, 0 or undefined becomes `NO_TIME`."

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 from ..assemble.mapped import read_mapped
-from ..tables.base import Chunk, Format, Table, looks_like
+from ..tables.base import Chunk, Format, Table, rows_match
 from ..tables.cells import NUMBER
 
 # %% ../../../nbs/readers/vendors/118_binance.ipynb #c4
@@ -58,7 +58,7 @@ _KINDS = [  # the map of columns, their order in a file without a header, and wh
 
 def _kind(table: Table) -> tuple[dict[str, str], list[str]] | None:
     fits = (
-        (ours, order) for ours, order, row in _KINDS if table.has(*ours.values()) or looks_like(table, row)
+        (ours, order) for ours, order, row in _KINDS if table.has(*ours.values()) or rows_match(table, row)
     )
     return next(fits, None)
 

@@ -47,8 +47,8 @@ def book_column(name: str) -> tuple[str, int | None, int] | None:
             return field, int(numbers[0][:9]) if numbers else None, looseness
     return None
 
-# %% ../../../nbs/readers/vendors/128_columns.ipynb #c6
-def _explain(table: Table, problem: str, example: dict[str, str]) -> NoReturn:
+# %% ../../../nbs/readers/vendors/128_columns.ipynb #87ec4280
+def _ask_for_columns(table: Table, problem: str, example: dict[str, str]) -> NoReturn:
     shown = ", ".join(f'"{ours}": "{theirs}"' for ours, theirs in example.items())
     raise ValueError(
         f"{table.label}: {problem}. Its columns are {table.listing()}. "
@@ -69,7 +69,7 @@ def _book(table: Table, free: Sequence[str], given: dict[str, str]) -> dict[str,
     for name, field, level, _ in found:
         ours = f"{field}_{0 if level is None else level - first:02}"
         if ours in book and ours not in given:
-            _explain(table, f"both {book[ours]!r} and {name!r} could be {ours}", {ours: name})
+            _ask_for_columns(table, f"both {book[ours]!r} and {name!r} could be {ours}", {ours: name})
         book[ours] = name
     for name in free:
         parts = book_column(re.sub(_VAGUE_SIZE, "size", key(name)))
@@ -81,7 +81,7 @@ def _book(table: Table, free: Sequence[str], given: dict[str, str]) -> dict[str,
     while f"bid_px_{depth:02}" in book or f"ask_px_{depth:02}" in book:
         for ours in (f"bid_px_{depth:02}", f"ask_px_{depth:02}"):
             if ours not in book:
-                _explain(table, f"no column was recognised as {ours}", {ours: "..."})
+                _ask_for_columns(table, f"no column was recognised as {ours}", {ours: "..."})
         depth += 1
     if depth > MAX_BOOK_LEVELS:
         raise ValueError(f"{table.label} has {depth:,} levels, and the limit is {MAX_BOOK_LEVELS:,}")
@@ -91,7 +91,7 @@ def _book(table: Table, free: Sequence[str], given: dict[str, str]) -> dict[str,
 _RECEIVER = "(local|recv|received?|receipt|arrival|capture|coinapi|sip|init)"
 _RECEIVED = f"{_RECEIVER}(time(stamp)?|ts|at)|(ts|time){_RECEIVER}"
 _STAMP = "(gmt|utc|unix|epoch|quote|tick|trade)?(time(stamp)?|datetime|ts|dt|epoch|unix)(utc|gmt|[mun]?s)?"
-_SPELLINGS = {
+_ALIASES = {
     "time": [_RECEIVED, "timemsc", "timestamp|datetime", _STAMP, "(etc)?(utc|gmt)"],
     "exchange_time": ["(exch(ange)?|event|origin|participant)(time(stamp)?|ts)|(ts|time)(event|exchange)"],
     "date": [
@@ -120,7 +120,7 @@ def _first(table: Table, free: list[str], ours: str, spellings: Sequence[str]) -
     for spelling in spellings:
         found = [name for name in free if re.fullmatch(spelling, key(name))]
         if len(found) > 1:
-            _explain(table, f"both {found[0]!r} and {found[1]!r} could be {ours}", {ours: found[0]})
+            _ask_for_columns(table, f"both {found[0]!r} and {found[1]!r} could be {ours}", {ours: found[0]})
         if found:
             free.remove(found[0])
             return {ours: found[0]}
@@ -131,10 +131,10 @@ def _given(table: Table) -> dict[str, str]:
     given = {}
     for ours, name in (table.reading.options.columns or {}).items():
         ours = f"{ours}_00" if ours in ("bid_px", "ask_px", "bid_sz", "ask_sz") else ours
-        if ours not in (*_SPELLINGS, "session") and not book_levels([ours]):
+        if ours not in (*_ALIASES, "session") and not book_levels([ours]):
             raise ValueError(
                 f"columns maps our names to the file's, and {ours!r} is not one of ours: "
-                f"{', '.join(_SPELLINGS)}, session, bid_px_00, ask_px_00, bid_sz_00, ask_sz_00, ..."
+                f"{', '.join(_ALIASES)}, session, bid_px_00, ask_px_00, bid_sz_00, ask_sz_00, ..."
             )
         by_position = (
             isinstance(name, int | np.integer) and not table.has(str(name)) and 0 <= name < len(table.names)
@@ -154,7 +154,7 @@ def _times(table: Table, free: list[str], columns: dict[str, str]) -> dict[str, 
     found = timed or named or unnamed[:1]
     if len(found) != 1:
         problem = f"both {found[0]!r} and {found[1]!r} could be" if found else "no column was recognised as"
-        _explain(table, f"{problem} the time", {"time": found[0] if found else "..."})
+        _ask_for_columns(table, f"{problem} the time", {"time": found[0] if found else "..."})
     free.remove(found[0])
     return {"time": found[0]}
 
@@ -169,7 +169,7 @@ def _check_trades(table: Table, columns: dict[str, str]) -> None:
         example = {"time": columns["time"]} | dict.fromkeys(
             ["trade_px"] if sized else ["bid_px_00", "ask_px_00"], "..."
         )
-        _explain(table, "it has no bid and ask, and no plain trades (trade_px, trade_sz)", example)
+        _ask_for_columns(table, "it has no bid and ask, and no plain trades (trade_px, trade_sz)", example)
 
 
 def match_columns(table: Table) -> tuple[dict[str, str], list[str]]:
@@ -185,7 +185,7 @@ def match_columns(table: Table) -> tuple[dict[str, str], list[str]]:
     more = _WITHOUT_BOOK if not has_book else {"trade_sz": ["volume"]} if table.has("#RIC", "Type") else {}
     # Beside a book, these two mean that a bare price and size are an order's.
     of_orders = has_book and (table.has("order id") or table.has("action"))
-    for ours, spellings in _SPELLINGS.items():
+    for ours, spellings in _ALIASES.items():
         if ours not in columns:
             plainest = of_orders and ours in TRADE_COLUMNS
             columns |= _first(

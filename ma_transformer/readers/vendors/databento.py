@@ -20,8 +20,8 @@ from ..assemble.chunks import join, sort_by, take
 from ..tables.base import Batch, Chunk, Format, Table
 from ..tables.cells import SIDES
 from ..tables.reading import MAX_BOOK_LEVELS
-from ..tables.symbols import qualify, read_symbols
-from ..tables.threads import ahead
+from ..tables.symbols import read_symbols, rename_symbols
+from ..tables.threads import prefetch
 from ..tables.times import Clock
 
 # %% ../../../nbs/readers/vendors/112_databento.ipynb #c4
@@ -74,7 +74,9 @@ class _Records:
             return symbols
         batch.note("records of one of several venues, named symbol@publisher_id", venues != self.venue)
         plain = str(self.venue)
-        return qualify(batch, symbols, "publisher_id", lambda name, n: name if n == plain else f"{name}@{n}")
+        return rename_symbols(
+            batch, symbols, "publisher_id", lambda name, n: name if n == plain else f"{name}@{n}"
+        )
 
     def prices(self, batch: Batch, names: Sequence[str]) -> list[NDArray[np.float64]]:
         columns = [batch.numbers(name) for name in names]
@@ -157,7 +159,7 @@ def _events(table: Table, waiting: Chunk) -> Iterator[tuple[Chunk, Chunk]]:
 
 def _read_orders(table: Table) -> Iterator[Chunk]:
     books, waiting = Books(table), Chunk()
-    for changes, events in ahead(_events(table, waiting)):
+    for changes, events in prefetch(_events(table, waiting)):
         yield from books.apply(changes, events)
     if len(waiting.pop("last", ())):  # the file stops in mid-event: its trades keep the last whole book
         yield sort_by(waiting, "line")
@@ -176,7 +178,7 @@ def read_databento(table: Table) -> Iterator[Chunk]:
     )
 
 
-def _is_cut_down(table: Table) -> bool:
+def _is_column_subset(table: Table) -> bool:
     "Whether a table holds Databento's book, with some of the other fields taken out and none added."
     fields = r"ts_(recv|event|in_delta)|(bid|ask)_(px|sz|ct)_\d\d|symbol|instrument_id|flags|sequence|depth|"
     return table.has(*book_columns(1)) and all(re.fullmatch(fields, name) for name in table.names)
@@ -186,7 +188,7 @@ def _is_databento(table: Table) -> bool:
     has_header = (
         table.has("rtype") or table.has("publisher_id") or table.has("action", "side", "price", "size")
     )
-    return (table.has("ts_event") or table.has("ts_recv")) and (has_header or _is_cut_down(table))
+    return (table.has("ts_event") or table.has("ts_recv")) and (has_header or _is_column_subset(table))
 
 
 DATABENTO = Format("databento", _is_databento, read_databento)

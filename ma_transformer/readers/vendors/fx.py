@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..assemble.chunks import Carry
+from ..assemble.chunks import ForwardFill
 from ..assemble.mapped import read_mapped
-from ..tables.base import Chunk, Format, Table, looks_like
+from ..tables.base import Chunk, Format, Table, rows_match
 from ..tables.cells import NUMBER
 
 # %% ../../../nbs/readers/vendors/122_fx.ipynb #c4
@@ -43,11 +43,11 @@ def _is_dukascopy(table: Table) -> bool:
 
 
 HISTDATA = Format(
-    "histdata", lambda table: looks_like(table, rf"\d{{8}} \d{{9}}(\|{NUMBER}){{2,3}}"), read_histdata
+    "histdata", lambda table: rows_match(table, rf"\d{{8}} \d{{9}}(\|{NUMBER}){{2,3}}"), read_histdata
 )
 TRUEFX = Format(
     "truefx",
-    lambda table: looks_like(table, rf"[a-z]{{3}}/?[a-z]{{3}}\.?\|.*\d:\d\d.*(\|{NUMBER}){{2}}"),
+    lambda table: rows_match(table, rf"[a-z]{{3}}/?[a-z]{{3}}\.?\|.*\d:\d\d.*(\|{NUMBER}){{2}}"),
     read_truefx,
 )
 DUKASCOPY = Format("dukascopy", _is_dukascopy, read_dukascopy)
@@ -57,7 +57,7 @@ _TRADE_FLAGS, _BUY, _SELL = 8 | 16, 32, 64
 
 
 def read_metatrader(table: Table) -> Iterator[Chunk]:
-    has_trades, carry = table.has("last", "volume"), Carry()
+    has_trades, carry = table.has("last", "volume"), ForwardFill()
     also = ["last", "volume"] * has_trades + ["flags"] * table.has("flags")
     for batch, chunk in read_mapped(table, _QUOTE | {"date": "date"}, also=also):
         for name in ("bid_px_00", "ask_px_00"):

@@ -14,13 +14,13 @@ import numpy as np
 from ...data.schema import TRADE_COLUMNS, book_levels
 from ..assemble.mapped import read_mapped
 from ..tables.base import Batch, Chunk, Format, Table, key
-from ..tables.cells import as_words
+from ..tables.cells import as_categories
 from .columns import book_column, match_columns
 
 # %% ../../../nbs/readers/vendors/126_generic.ipynb #c4
-def _checked(batch: Batch, chunk: Chunk, columns: dict[str, str], telling: Sequence[str]) -> Chunk:
+def _checked(batch: Batch, chunk: Chunk, columns: dict[str, str], tags: Sequence[str]) -> Chunk:
     "`chunk`, after a look for signs that the columns do not mean what their names suggest."
-    codes, words = as_words(batch[telling[0]]) if telling else (np.zeros(len(batch), np.int32), [""])
+    codes, words = as_categories(batch[tags[0]]) if tags else (np.zeros(len(batch), np.int32), [""])
     if "bid_px_00" in chunk:
         crossed = chunk["bid_px_00"] > chunk["ask_px_00"]
         batch.note(
@@ -31,7 +31,7 @@ def _checked(batch: Batch, chunk: Chunk, columns: dict[str, str], telling: Seque
         if len(words) > 1 and "trade_px" not in chunk:
             _, first, symbol = np.unique(chunk["symbol"], return_index=True, return_inverse=True)
             batch.note(
-                f"quotes of another {telling[0]!r}, read into the same book",
+                f"quotes of another {tags[0]!r}, read into the same book",
                 codes != codes[first][symbol],
                 warn=True,
             )
@@ -40,12 +40,12 @@ def _checked(batch: Batch, chunk: Chunk, columns: dict[str, str], telling: Seque
         are_sides = all(re.fullmatch("(?i)bid|ask", word) for word in words)
         if quotes.any() and not are_sides:
             problem = "so quotes and trades share the columns; give the bid and the ask columns of their own"
-            batch.refuse(quotes[codes], telling[0], problem)
+            batch.refuse(quotes[codes], tags[0], problem)
     if (
         key(columns.get("trade_side", "trade_side")) in ("side", "direction")
         and (chunk["trade_side"] >= 0).all()
     ):
-        codes, words = as_words(batch[columns["trade_side"]])
+        codes, words = as_categories(batch[columns["trade_side"]])
         batch.note(
             "trades whose side is 0, read as unknown",
             np.isin(words, ["0", "0.0"])[codes] & (chunk["trade_sz"] > 0),
@@ -94,10 +94,10 @@ def read_table(table: Table) -> Iterator[Chunk]:
         note = "files like LOBSTER's two joined, read with unscaled prices and no trades (pass the two)"
         table.reading.note(note, warn=True)
     words = [name for name in free if name not in table.number_columns and table.names.count(name) == 1]
-    telling = (
+    tags = (
         "ex|exch|exchange|venue" if "bid_px_00" in columns else "(event|tick|msg|message|record)?type|event"
     )
-    also = [name for name in words if re.fullmatch(telling, key(name))][:1]
+    also = [name for name in words if re.fullmatch(tags, key(name))][:1]
     rows = read_mapped(table, columns, _zone(columns["time"]), also=also, own=own)
     return (_checked(batch, chunk, columns, also) for batch, chunk in rows)
 

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..assemble.chunks import Carry
-from ..tables.base import Chunk, Format, Table, looks_like
+from ..assemble.chunks import ForwardFill
+from ..tables.base import Chunk, Format, Table, rows_match
 from ..tables.cells import NUMBER
 from ..tables.local import LocalClock
 from ..tables.symbols import read_symbols
@@ -46,8 +46,8 @@ def _name(table: Table) -> re.Match[str] | None:
 
 
 def _is_lean(table: Table) -> bool:
-    by_name = _name(table) is not None and looks_like(table, rf"{_MS}\|({NUMBER})?\|.*")
-    return by_name or looks_like(table, _EQUITY_QUOTE) or looks_like(table, _EQUITY_TRADE)
+    by_name = _name(table) is not None and rows_match(table, rf"{_MS}\|({NUMBER})?\|.*")
+    return by_name or rows_match(table, _EQUITY_QUOTE) or rows_match(table, _EQUITY_TRADE)
 
 
 def _describe(table: Table) -> tuple[list[str], str, float, str | None]:
@@ -59,9 +59,9 @@ def _describe(table: Table) -> tuple[list[str], str, float, str | None]:
     if re.search("_(second|minute)_", table.source.name, re.I) or folders[-2:-1] in (["second"], ["minute"]):
         raise ValueError(f"{table.label} holds Lean's bars, not ticks; use the folder named tick")
     contract = re.sub("^_tick", "", name["rest"], flags=re.I) if name else ""
-    is_trade = name["type"].lower() == "trade" if name else looks_like(table, _EQUITY_TRADE)
+    is_trade = name["type"].lower() == "trade" if name else rows_match(table, _EQUITY_TRADE)
     is_equity = not contract and any(
-        looks_like(table, row) for row in (_EQUITY_QUOTE, _EQUITY_TRADE, _WITH_VENUE)
+        rows_match(table, row) for row in (_EQUITY_QUOTE, _EQUITY_TRADE, _WITH_VENUE)
     )
     guess = (
         "equity"
@@ -93,9 +93,9 @@ def read_lean(table: Table) -> Iterator[Chunk]:
     "The rows of a file of quotes or of trades."
     columns, symbol, scale, tz = _describe(table)
     width = max(map(len, table.sample))
-    flag = ["suspicious"] * (width > len(columns) + 1 and looks_like(table, r".*\|[01]"))
+    flag = ["suspicious"] * (width > len(columns) + 1 and rows_match(table, r".*\|[01]"))
     table.rename(["time", *columns, *[""] * (width - len(columns) - 2), *flag])
-    clock, carry = LocalClock(table, "time", tz), Carry()
+    clock, carry = LocalClock(table, "time", tz), ForwardFill()
     for batch in table.batches(["time", *columns, *flag]):
         elapsed = np.rint(batch.numbers("time", required=True).clip(-1, 1e9) * 1e6).astype(np.int64)
         chunk: Chunk = {

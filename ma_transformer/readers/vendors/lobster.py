@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from ...data.schema import Floats, latest
 from ..assemble.chunks import take
-from ..tables.base import Batch, Chunk, Format, Table, looks_like
+from ..tables.base import Batch, Chunk, Format, Table, rows_match
 from ..tables.cells import NUMBER
 from ..tables.local import LocalClock
 from ..tables.reading import HALTED, MAX_BOOK_LEVELS
@@ -29,7 +29,7 @@ _LEVEL = ["ask_px", "ask_sz", "bid_px", "bid_sz"]
 
 def _is_message(table: Table) -> bool:
     row = rf"{NUMBER}\|[1-7]([.,]0+)?\|{NUMBER}\|{NUMBER}\|{NUMBER}\|-?1([.,]0+)?(\|[^|]*)?"
-    return looks_like(table, row) or (
+    return rows_match(table, row) or (
         table.has(*_MESSAGE[3:], "order id", "time") and "message" in table.label
     )
 
@@ -39,8 +39,8 @@ def _is_book(table: Table) -> bool:
         return table.source is not None and "_orderbook_" in table.source.name and not table.has("time")
     price = r"-?\d[\d,. \xa0]{2,}(e\+?\d+)?"
     is_named = table.source is not None and "orderbook" in table.source.name.lower()
-    whole = looks_like(table, r"-?\d{3,10}\|\d+\|-?\d{3,10}\|\d+(\|-?\d+\|\d+\|-?\d+\|\d+)*")
-    return whole or (is_named and looks_like(table, rf"{price}\|{NUMBER}\|{price}\|.*"))
+    whole = rows_match(table, r"-?\d{3,10}\|\d+\|-?\d{3,10}\|\d+(\|-?\d+\|\d+\|-?\d+\|\d+)*")
+    return whole or (is_named and rows_match(table, rf"{price}\|{NUMBER}\|{price}\|.*"))
 
 
 def _is_table(source: Source, like: Table, messages: bool) -> bool:

@@ -13,14 +13,14 @@ import numpy as np
 
 from ...data.schema import DAY
 from ..assemble.books import Action, Books
-from ..assemble.chunks import Previous, sort_by
+from ..assemble.chunks import PreviousBySymbol, sort_by
 from ..assemble.mapped import read_mapped
 from ..tables.base import Batch, Chunk, Format, Table
-from ..tables.cells import as_words
-from ..tables.symbols import qualify
+from ..tables.cells import as_categories
+from ..tables.symbols import rename_symbols
 
-# %% ../../../nbs/readers/vendors/124_taq.ipynb #c4
-_SPELLINGS = {
+# %% ../../../nbs/readers/vendors/124_taq.ipynb #2546bf93
+_ALIASES = {
     "time": ["DT", "TIME_M", "TIME", "DATETIME", "TIMESTAMP"],
     "date": ["DATE"],
     "nanoseconds": ["TIME_M_NANO"],
@@ -44,10 +44,10 @@ def _share_class(root: str, suffix: str) -> str:
 
 
 def _consolidated(table: Table, rows: Iterator[tuple[Batch, Chunk]], exchange: str) -> Iterator[Chunk]:
-    books, venues, previous = Books(table, levels=1), dict[str, int](), Previous()
+    books, venues, previous = Books(table, levels=1), dict[str, int](), PreviousBySymbol()
     for batch, chunk in rows:
         table.reading.note("quotes of single exchanges, consolidated into the best across them", len(batch))
-        codes, names = as_words(batch[exchange])
+        codes, names = as_categories(batch[exchange])
         chunk["venue"] = np.array([venues.setdefault(name.upper(), len(venues)) for name in names])[codes]
         quotes = sort_by(chunk, "symbol")
         symbol, venue = quotes["symbol"], quotes.pop("venue")
@@ -73,7 +73,7 @@ def _rows(table: Table, columns: dict[str, str], also: list[str]) -> Iterator[tu
     suffix = ["SYM_SUFFIX"] * table.has("SYM_SUFFIX")
     for batch, chunk in read_mapped(table, columns, "America/New_York", also=also + suffix):
         if suffix:
-            chunk["symbol"] = qualify(batch, chunk["symbol"], "SYM_SUFFIX", _share_class)
+            chunk["symbol"] = rename_symbols(batch, chunk["symbol"], "SYM_SUFFIX", _share_class)
         yield batch, chunk
 
 
@@ -83,7 +83,7 @@ def read_taq(table: Table) -> Iterator[Chunk]:
     kind = (kinds or [_TRADES])[0] | (_TRADES if table.has("PRICE", "SIZE") else {})
     columns = {
         ours: next(filter(table.has, names), names[0])
-        for ours, names in (_SPELLINGS | kind).items()
+        for ours, names in (_ALIASES | kind).items()
         if ours in ("time", *kind) or any(map(table.has, names))
     }
     if kind != _QUOTES:
@@ -92,7 +92,7 @@ def read_taq(table: Table) -> Iterator[Chunk]:
     return _consolidated(table, _rows(table, columns, [exchange]), exchange)
 
 
-_SIGNS = [
+_SIGNATURES = [
     ("EX", "BID", "BIDSIZ"),
     ("EX", "PRICE", "SIZE"),
     ("TIME_M", "BEST_BID"),
@@ -100,4 +100,4 @@ _SIGNS = [
     ("EXCHANGE", "OFFER_PRICE", "QUOTE_CONDITION"),  # NYSE's daily files
     ("EXCHANGE", "TRADE_PRICE", "SALE_CONDITION"),
 ]
-TAQ = Format("taq", lambda table: any(table.has(*names) for names in _SIGNS), read_taq)
+TAQ = Format("taq", lambda table: any(table.has(*names) for names in _SIGNATURES), read_taq)

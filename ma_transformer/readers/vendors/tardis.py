@@ -13,12 +13,12 @@ import numpy as np
 
 from ...data.schema import run_starts
 from ..assemble.books import Action, Books
-from ..assemble.chunks import FOLDED, Previous, sort_by, take
+from ..assemble.chunks import FOLDED, PreviousBySymbol, sort_by, take
 from ..assemble.mapped import read_mapped
 from ..tables.base import Batch, Chunk, Format, Table, key
 from ..tables.cells import FLAGS, SIDES
 from ..tables.reading import MAX_BOOK_LEVELS
-from ..tables.symbols import qualify
+from ..tables.symbols import rename_symbols
 
 # %% ../../../nbs/readers/vendors/116_tardis.ipynb #c4
 def _rows(table: Table, columns: dict[str, str], also: tuple[str, ...] = ()) -> Iterator[tuple[Batch, Chunk]]:
@@ -28,11 +28,11 @@ def _rows(table: Table, columns: dict[str, str], also: tuple[str, ...] = ()) -> 
 
     header = {"time": "local_timestamp", "exchange_time": "timestamp", "symbol": "symbol"}
     for batch, chunk in read_mapped(table, header | columns, "UTC", also=["exchange", *also]):
-        yield batch, chunk | {"symbol": qualify(batch, chunk["symbol"], "exchange", rename)}
+        yield batch, chunk | {"symbol": rename_symbols(batch, chunk["symbol"], "exchange", rename)}
 
 # %% ../../../nbs/readers/vendors/116_tardis.ipynb #c6
 def _read_increments(table: Table) -> Iterator[Chunk]:
-    books, previous = Books(table), Previous()
+    books, previous = Books(table), PreviousBySymbol()
     for batch, chunk in _rows(table, {}, ("is_snapshot", "side", "price", "amount")):
         side = batch.choice("side", SIDES)
         batch.refuse(side == 0, "side", "but a level is a bid or an ask")

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import ma_transformer as mt
+from ma_transformer.readers.tables.threads import prefetch
 
 FIXTURES = Path(__file__).parent / "fixtures"
 TIME = pd.Timestamp("2024-01-31 14:30:00.5Z")
@@ -267,3 +268,14 @@ def test_the_outputs_of_a_run_beside_the_ticks_are_not_read_as_ticks(read, tmp_p
     for name in ("model.safetensors", "metrics.json", "report.html"):
         (tmp_path / "out" / name).write_bytes(bytes(64))
     assert mt.read_ticks(tmp_path).equals(alone)
+
+
+def test_prefetching_keeps_the_order_and_the_place_of_an_error():
+    def items():
+        yield from ([], [1], [2])
+        raise ValueError("the fourth")
+
+    seen = []
+    with pytest.raises(ValueError, match="the fourth"):
+        seen.extend(prefetch(items()))
+    assert seen == [[], [1], [2]]
