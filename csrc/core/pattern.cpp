@@ -1,20 +1,54 @@
 #include "core/pattern.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <set>
 #include <tuple>
+#include <utility>
 
 #include "core/error.hpp"
 
 namespace ma_core {
 namespace {
 
-constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
+using BlockRows = std::vector<std::vector<int>>;
 
 int64_t at_least(int64_t least, const char* name, int64_t value) {
   MA_REQUIRE(value >= least, name, " must be at least ", least, ", not ", value);
   return value;
+}
+
+int64_t distance(int64_t least, const char* name, int64_t value) {
+  return std::min(at_least(least, name, value), kFar);
+}
+
+int64_t farthest_lag(const Pattern::Bands& bands) {
+  if (bands.count - 1 > kFar / bands.stride) return kFar;
+  return std::min(bands.first + (bands.count - 1) * bands.stride + bands.length - 1, kFar);
+}
+
+bool is_dilated(const Pattern::Bands& bands) { return !bands.first && bands.stride > 1 && bands.count > 1; }
+
+// Adds the lags of the bands that start below `limit` to sorted intervals that do not touch.
+void merge_lags(Pattern::Bands bands, int limit, std::vector<Range>& lags) {
+  if (bands.count > 1 && bands.length >= bands.stride)
+    bands = {bands.first, farthest_lag(bands) + 1 - bands.first, 1, 1};
+  std::vector<Range> all = std::exchange(lags, {});
+  const auto earlier = static_cast<ptrdiff_t>(all.size());
+  for (int64_t c = 0, lag = bands.first; c < bands.count && lag < limit; ++c, lag += bands.stride) {
+    all.push_back({static_cast<int>(std::max<int64_t>(lag, -limit)),
+                   static_cast<int>(std::min(lag + bands.length, std::max<int64_t>(lag, 0) + limit))});
+  }
+  std::inplace_merge(all.begin(), all.begin() + earlier, all.end(),
+                     [](Range a, Range b) { return a.begin < b.begin; });
+  for (const Range range : all) {
+    if (lags.empty() || range.begin > lags.back().end) lags.push_back(range);
+    lags.back().end = std::max(lags.back().end, range.end);
+  }
+}
+
+template <class T>
+void append(std::vector<T>& to, const std::vector<T>& more) {
+  to.insert(to.end(), more.begin(), more.end());
 }
 
 uint64_t mix(uint64_t x) {
@@ -50,27 +84,45 @@ std::vector<int> random_blocks_of(int row, int64_t count, uint64_t seed) {
   return {drawn.begin(), drawn.end()};
 }
 
-Pattern Pattern::dense() { return window(kUnlimited, kUnlimited); }
-Pattern Pattern::causal() { return window(kUnlimited, 0); }
+Pattern Pattern::of_bands(Bands bands) {
+  Pattern pattern;
+  if (bands.length && bands.count) pattern.shapes_.bands = {bands};
+  return pattern;
+}
+
+Pattern Pattern::dense() { return window(kFar, kFar); }
+Pattern Pattern::causal() { return window(kFar, 0); }
 
 Pattern Pattern::window(int64_t before, int64_t after) {
-  return Pattern({Shape::Window, at_least(0, "before", before), at_least(0, "after", after)});
+  before = distance(0, "before", before), after = distance(0, "after", after);
+  return of_bands({-after, before + after + 1, 1, 1});
 }
 
 Pattern Pattern::dilated(int64_t before, int64_t stride) {
-  return Pattern({Shape::Dilated, at_least(0, "before", before), at_least(1, "stride", stride)});
+  return of_bands({0, 1, distance(1, "stride", stride), distance(0, "before", before) + 1});
 }
 
-Pattern Pattern::time_window(int64_t span_ns) { return Pattern({Shape::Time, at_least(0, "span", span_ns)}); }
-Pattern Pattern::global(int64_t count) { return Pattern({Shape::Global, at_least(0, "count", count)}); }
-
 Pattern Pattern::clusters(int64_t stride, int64_t cluster, int64_t count) {
-  return Pattern({Shape::Clusters, at_least(1, "stride", stride), at_least(0, "cluster", cluster),
-                  at_least(0, "clusters", count)});
+  stride = distance(1, "stride", stride);
+  return of_bands({stride, distance(0, "cluster", cluster), stride, distance(0, "clusters", count)});
+}
+
+Pattern Pattern::time_window(int64_t span_ns) {
+  Pattern pattern;
+  pattern.shapes_.span = at_least(0, "span", span_ns);
+  return pattern;
+}
+
+Pattern Pattern::global(int64_t count) {
+  Pattern pattern;
+  if (count) pattern.shapes_.globals = {{distance(0, "count", count)}};
+  return pattern;
 }
 
 Pattern Pattern::near_blocks(int64_t block) {
-  return Pattern({Shape::NearBlocks, at_least(1, "block", block)});
+  Pattern pattern;
+  pattern.shapes_.near_blocks = {{distance(1, "block", block)}};
+  return pattern;
 }
 
 Pattern Pattern::block_layout(int64_t block, int64_t blocks, const uint8_t* layout) {
@@ -80,29 +132,78 @@ Pattern Pattern::block_layout(int64_t block, int64_t blocks, const uint8_t* layo
       if (layout[row * blocks + column]) (*rows)[row].push_back(column);
     }
   }
-  return Pattern({Shape::Layout, at_least(1, "block", block), blocks, 0, false, std::move(rows)});
+  Pattern pattern;
+  pattern.shapes_.layouts = {{distance(1, "block", block), false, std::move(rows)}};
+  return pattern;
 }
 
 Pattern Pattern::random_blocks(int64_t block, int64_t count, uint64_t seed) {
-  return Pattern({Shape::RandomBlocks, at_least(1, "block", block), at_least(0, "random_blocks", count),
-                  static_cast<int64_t>(seed)});
+  const RandomBlocks blocks{distance(1, "block", block), distance(0, "random_blocks", count),
+                            static_cast<int64_t>(seed)};
+  Pattern pattern;
+  if (count) pattern.shapes_.random_blocks = {blocks};
+  return pattern;
 }
 
 Pattern Pattern::operator|(const Pattern& other) const {
   Pattern both = *this;
-  both.parts_.insert(both.parts_.end(), other.parts_.begin(), other.parts_.end());
+  Shapes& shapes = both.shapes_;
+  append(shapes.bands, other.shapes_.bands);
+  append(shapes.random_blocks, other.shapes_.random_blocks);
+  append(shapes.near_blocks, other.shapes_.near_blocks);
+  append(shapes.globals, other.shapes_.globals);
+  append(shapes.layouts, other.shapes_.layouts);
+  shapes.span = std::max(shapes.span, other.shapes_.span);
   return both;
 }
 
 Pattern Pattern::without_future() const {
   Pattern past = *this;
-  for (Part& part : past.parts_) part.causal = true;
+  Shapes& shapes = past.shapes_;
+  for (Bands& bands : shapes.bands) {
+    if (bands.first < 0) bands.length += std::exchange(bands.first, 0);  // a window, and so one band
+  }
+  for (auto* kind : {&shapes.near_blocks, &shapes.globals, &shapes.layouts}) {
+    for (Blocks& blocks : *kind) blocks.causal = true;
+  }
   return past;
 }
 
-bool Pattern::needs_times() const {
-  return std::any_of(parts_.begin(), parts_.end(),
-                     [](const Part& part) { return part.shape == Shape::Time; });
+bool Pattern::is_causal() const {
+  bool causal = true;
+  for (const Bands& bands : shapes_.bands) causal &= bands.first >= 0;
+  for (const auto* kind : {&shapes_.near_blocks, &shapes_.globals, &shapes_.layouts}) {
+    for (const Blocks& blocks : *kind) causal &= blocks.causal;
+  }
+  return causal;
+}
+
+int64_t Pattern::global_keys() const {
+  int64_t keys = 0;
+  for (const Blocks& global : shapes_.globals) keys = std::max(keys, global.size);
+  return keys;
+}
+
+int64_t Pattern::reach() const {
+  int64_t reach = shapes_.random_blocks.empty() && shapes_.layouts.empty() ? 0 : kFar;
+  for (const Bands& bands : shapes_.bands) reach = std::max(reach, farthest_lag(bands));
+  for (const Blocks& near : shapes_.near_blocks) reach = std::max(reach, std::min(2 * near.size - 1, kFar));
+  return reach;
+}
+
+int64_t Pattern::bounded_reach() const {
+  int64_t reach = 0;
+  const auto extend = [&](int64_t lag) { reach = lag < kFar ? std::max(reach, lag) : reach; };
+  for (const Bands& bands : shapes_.bands) extend(farthest_lag(bands));
+  for (const Blocks& near : shapes_.near_blocks) extend(2 * near.size - 1);
+  return reach;
+}
+
+std::vector<Range> Pattern::lags(int limit) const {
+  std::vector<Range> lags;
+  for (const Bands& bands : shapes_.bands) merge_lags(bands, limit, lags);
+  std::reverse(lags.begin(), lags.end());
+  return lags;
 }
 
 class Pattern::Lowering {
@@ -110,48 +211,32 @@ class Pattern::Lowering {
   Lowering(int queries, int keys, bool transposed)
       : queries_(queries), keys_(keys), far_(std::max({queries, keys, 1})), transposed_(transposed) {}
 
-  void add(const Part& part) {
-    const int future = part.causal ? 0 : far_, size = clip(part.a);
-    switch (part.shape) {
-      case Shape::Window:
-        bands_.push_back({-size, std::min(future, clip(part.b)) + 1});
-        break;
-      case Shape::Dilated:
-        add_dilated(size, clip(part.b));
-        break;
-      case Shape::Clusters:
-        for (int c = 1; part.b > 0 && c <= std::min<int64_t>(part.c, far_ / size); ++c)
-          bands_.push_back({-c * size - clip(part.b) + 1, -c * size + 1});
-        break;
-      case Shape::Time:
-        out_.span = std::max(out_.span, part.a);
-        break;
-      case Shape::Global:
-        if (size == 0) break;
-        terms_.push_back(make_term(Kind::FirstOthers, -far_, future, size));
-        // Without the future, a global query sees only keys that are global themselves.
-        if (!part.causal) terms_.push_back(make_term(Kind::FirstOwners, -far_, far_, size));
-        break;
-      case Shape::NearBlocks:
-        terms_.push_back(make_term(Kind::NearBlocks, -far_, future, size));
-        break;
-      case Shape::Layout:
-        MA_REQUIRE(part.b == ceil_div(keys_, size), "layout has ", part.b, " x ", part.b, " blocks, but ",
-                   keys_, " keys in blocks of ", part.a, " need ", ceil_div(keys_, size), " x ",
-                   ceil_div(keys_, size));
-        add_layout(*part.layout, size, future);
-        break;
-      case Shape::RandomBlocks: {
-        BlockRows rows(ceil_div(keys_, size));
-        for (size_t row = 0; row < rows.size(); ++row) rows[row] = random_blocks_of(row, part.b, part.c);
-        add_layout(rows, size, 0);
-      }
+  void add(const Shapes& shapes) {
+    out_.span = shapes.span;
+    add_bands(shapes.bands);
+    for (const Blocks& global : shapes.globals) {
+      terms_.push_back(make_term(Kind::FirstOthers, -far_, future(global), clip(global.size)));
+      // Without the future, a global query sees only keys that are global themselves.
+      if (!global.causal) terms_.push_back(make_term(Kind::FirstOwners, -far_, far_, clip(global.size)));
+    }
+    for (const Blocks& near : shapes.near_blocks)
+      terms_.push_back(make_term(Kind::NearBlocks, -far_, future(near), clip(near.size)));
+    for (const Blocks& blocks : shapes.layouts) {
+      const int have = static_cast<int>(blocks.layout->size()), need = ceil_div(keys_, clip(blocks.size));
+      MA_REQUIRE(have == need, "layout has ", have, " x ", have, " blocks, but ", keys_,
+                 " keys in blocks of ", blocks.size, " need ", need, " x ", need);
+      add_layout(*blocks.layout, clip(blocks.size), future(blocks));
+    }
+    for (const auto& [block, count, seed] : shapes.random_blocks) {
+      BlockRows rows(ceil_div(keys_, clip(block)));
+      for (size_t row = 0; row < rows.size(); ++row) rows[row] = random_blocks_of(row, count, seed);
+      add_layout(rows, clip(block), 0);
     }
   }
 
   Lowered finish() {
     if (out_.span >= 0) terms_.push_back(make_term(Kind::Since, -far_, 0));
-    merge_bands();
+    fold_bands();
     trim_dilated();
     if (terms_.empty()) terms_.push_back(make_term(Kind::Band, far_ + 1, -far_ - 1));  // shows nothing
     MA_REQUIRE(terms_.size() <= kMaxTerms, "pattern is a union of ", terms_.size(),
@@ -182,12 +267,22 @@ class Pattern::Lowering {
 
  private:
   int clip(int64_t value) const { return static_cast<int>(std::min<int64_t>(value, far_)); }
+  int future(const Blocks& blocks) const { return blocks.causal ? 0 : far_; }
 
-  void add_dilated(int before, int stride) {
-    const int reach = std::min(before, far_ / stride) * stride;
-    if (stride == 1 || reach == 0) return bands_.push_back({-reach, 1});
-    terms_.push_back(make_term(Kind::Band, -reach, 0));
-    terms_.back().stride = stride;
+  // Dilated bands get a term with their stride, and the others are joined where they touch.
+  void add_bands(const std::vector<Bands>& all) {
+    std::vector<Range> lags;
+    for (const Bands& bands : all) {
+      if (!is_dilated(bands) || bands.stride > far_) {
+        merge_lags(bands, far_ + 1, lags);
+        continue;
+      }
+      const int stride = clip(bands.stride);
+      terms_.push_back(make_term(Kind::Band, -std::min(clip(bands.count - 1), far_ / stride) * stride, 0));
+      terms_.back().stride = stride;
+    }
+    for (auto lag = lags.rbegin(); lag != lags.rend(); ++lag)
+      bands_.push_back({1 - lag->end, std::min(-lag->begin, far_) + 1});
   }
 
   void add_layout(const BlockRows& rows, int size, int future) {
@@ -204,18 +299,9 @@ class Pattern::Lowering {
     for (const auto& row : listed) table.insert(table.end(), row.begin(), row.end());
   }
 
-  // Joins the bands that touch, then folds evenly spaced ones of one width into copies of one term.
-  void merge_bands() {
-    std::sort(bands_.begin(), bands_.end(), [](Range a, Range b) { return a.begin < b.begin; });
-    size_t count = 0;
-    for (Range band : bands_) {
-      if (count > 0 && band.begin <= bands_[count - 1].end) {
-        bands_[count - 1].end = std::max(bands_[count - 1].end, band.end);
-      } else {
-        bands_[count++] = band;
-      }
-    }
-    bands_.resize(count);
+  // Folds evenly spaced bands of one width into copies of one term.
+  void fold_bands() {
+    const size_t count = bands_.size();
     for (size_t n = 0; n < count; ++n) {
       Term term = make_term(Kind::Band, bands_[n].begin, bands_[n].end - 1);
       for (; n + 1 < count; ++n, ++term.copies) {
@@ -249,7 +335,7 @@ class Pattern::Lowering {
 
 Lowered Pattern::lower(int queries, int keys, bool transposed) const {
   Lowering lowering(queries, keys, transposed);
-  for (const Part& part : parts_) lowering.add(part);
+  lowering.add(shapes_);
   return lowering.finish();
 }
 

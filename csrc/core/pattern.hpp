@@ -1,4 +1,5 @@
-// Which keys a query sees, described once and lowered to a plan for given lengths.
+// Which keys a query sees. Every pattern is reduced to a union of a few simple shapes, which the kernels read
+// as a plan for given lengths, and the stream reads one query at a time.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +9,8 @@
 #include "core/plan.hpp"
 
 namespace ma_core {
+
+constexpr int64_t kFar = int64_t{1} << 48;  // longer than any sequence, and safe to add to a position
 
 // A plan with what the host keeps beside it.
 struct Lowered {
@@ -37,24 +40,47 @@ class Pattern {
 
   Pattern operator|(const Pattern& other) const;
   Pattern without_future() const;
-  bool needs_times() const;
+  bool needs_times() const { return shapes_.span >= 0; }
+  bool is_causal() const;
 
+  // i - j is in [first + c * stride, first + c * stride + length), for some c below count
+  struct Bands {
+    int64_t first, length, stride, count;
+  };
+  struct RandomBlocks {
+    int64_t block, count, seed;
+  };
+  // Of `size` keys: near blocks, the global ones, or the blocks of a layout.
+  struct Blocks {
+    int64_t size;
+    bool causal = false;
+    std::shared_ptr<const std::vector<std::vector<int>>> layout = nullptr;
+  };
+  // The pattern is their union. None is empty, and no number but a seed or the span is far above kFar.
+  struct Shapes {
+    std::vector<Bands> bands;
+    std::vector<RandomBlocks> random_blocks;
+    std::vector<Blocks> near_blocks, globals, layouts;
+    int64_t span = -1;  // of the time window in nanoseconds, if there is one
+  };
+  const Shapes& shapes() const { return shapes_; }
+
+  int64_t global_keys() const;
+  // The greatest i - j, global keys and the time window aside; kFar if nothing bounds it.
+  int64_t reach() const;
+  // The same, among the shapes that have a bound.
+  int64_t bounded_reach() const;
+
+  // The values of i - j in the bands that start below `limit`, as disjoint intervals, the farthest first.
+  std::vector<Range> lags(int limit) const;
   // The plan in which queries own the rows or, if `transposed`, keys do.
   Lowered lower(int queries, int keys, bool transposed) const;
 
  private:
-  using BlockRows = std::vector<std::vector<int>>;
-  enum class Shape { Window, Dilated, Clusters, Time, Global, NearBlocks, Layout, RandomBlocks };
-  struct Part {
-    Shape shape;
-    int64_t a = 0, b = 0, c = 0;  // the arguments of its factory, in order
-    bool causal = false;
-    std::shared_ptr<const BlockRows> layout = nullptr;
-  };
   class Lowering;
+  static Pattern of_bands(Bands bands);
 
-  explicit Pattern(Part part) : parts_{std::move(part)} {}
-  std::vector<Part> parts_;
+  Shapes shapes_;  // by default none, and so no key is seen
 };
 
 // The random blocks of block row `row`, sorted. Stored models depend on them, so this never changes.

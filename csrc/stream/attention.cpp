@@ -7,6 +7,49 @@
 namespace ma_core::stream {
 namespace {
 
+constexpr size_t kMostShapes = 256;
+
+Pattern union_of(const Setting& pattern) {
+  const std::string& kind = pattern["kind"].text();
+  const auto field = [&](const char* name, int64_t least = 0) {
+    return std::min(pattern[name].integer(least), kFar);
+  };
+  const auto longformer = [&] {
+    return Pattern::window(field("window"), field("window")) | Pattern::global(field("global_tokens"));
+  };
+  const auto clusters = [&](const char* count) {
+    return Pattern::clusters(field("stride", 1), field("cluster"), field(count));
+  };
+  const auto random_blocks = [&](const char* count) {
+    return Pattern::random_blocks(field("block", 1), field(count), pattern["seed"].integer(0));
+  };
+  if (kind == "PastOnly") return union_of(pattern["pattern"]).without_future();
+  if (kind == "Dense") return Pattern::dense();
+  if (kind == "Causal") return Pattern::causal();
+  if (kind == "Window") return Pattern::window(field("before"), field("after"));
+  if (kind == "Dilated") return Pattern::dilated(field("before"), field("stride", 1));
+  if (kind == "TimeWindow") return Pattern::time_window(pattern["span"].integer(0));
+  if (kind == "Global") return Pattern::global(field("count"));
+  if (kind == "Clusters") return clusters("count");
+  if (kind == "RandomBlocks") return random_blocks("count");
+  if (kind == "Financial") return Pattern::window(field("local", 1) - 1) | clusters("clusters");
+  if (kind == "Longformer") return longformer();
+  if (kind == "BigBird") return longformer() | random_blocks("random_blocks");
+  if (kind == "BlockSparse") {
+    MA_REQUIRE(!pattern.has("layout"), pattern.path, " has a layout for one length");
+    return Pattern::near_blocks(field("block", 1));
+  }
+  MA_REQUIRE(kind == "AnyOf", pattern.path, " is of the unknown kind ", printable(kind));
+  Pattern all;
+  for (const Setting& part : pattern["parts"].items(kMostShapes)) {
+    all = all | union_of(part);
+    const Pattern::Shapes& shapes = all.shapes();
+    MA_REQUIRE(shapes.bands.size() + shapes.random_blocks.size() + shapes.near_blocks.size() <= kMostShapes,
+               "the pattern has more than ", kMostShapes, " parts");
+  }
+  return all;
+}
+
 class Attention final : public Branch {
  public:
   Attention(Builder& builder, const std::string& block) : width_(builder.width) {
@@ -18,7 +61,7 @@ class Attention final : public Branch {
     out_ = make_linear(builder, block + ".attention.out", width_, width_);
 
     HistoryPlan& history = builder.plan.history;
-    history.sight = Sight::parse(builder.config["pattern"]);
+    history.pattern = parse_pattern(builder.config["pattern"]);
     history.needs_ages = builder.config["decay"].flag();
     for (const float slope : builder.bundle.take_floats(block + ".slopes", {heads}))
       heads_.push_back({history.add_lane(dim_), history.add_lane(dim_), slope * kLog2e, 0});
@@ -61,6 +104,12 @@ class Attention final : public Branch {
 };
 
 }  // namespace
+
+Pattern parse_pattern(const Setting& description) {
+  Pattern pattern = union_of(description);
+  MA_REQUIRE(pattern.is_causal(), description.path, " sees the future");
+  return pattern;
+}
 
 std::unique_ptr<Branch> make_attention(Builder& builder, const std::string& block) {
   return std::make_unique<Attention>(builder, block);

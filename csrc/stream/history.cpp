@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "core/pattern.hpp"
-
 namespace ma_core::stream {
 namespace {
 
@@ -15,34 +13,34 @@ constexpr int64_t kFirstCapacity = 1024;  // where the pattern does not say how 
 History::History(const HistoryPlan& plan, int64_t limit)
     : plan_(plan),
       limit_(limit),
-      reach_(std::max(plan.sight.reach, plan.longest_lag)),
-      pinned_(plan.sight.pinned),
-      lag_spans_(plan.sight.lags(limit)),
-      drawn_(plan.sight.random_blocks.size()) {
-  const int64_t enough = pinned_ + reach_ + 1;
-  const int64_t wanted = enough > limit        ? kFirstCapacity
-                         : plan.sight.span < 0 ? enough
-                                               : enough + kFirstCapacity;
+      reach_(std::max(plan.pattern.reach(), plan.longest_lag)),
+      global_keys_(plan.pattern.global_keys()),
+      span_(plan.pattern.shapes().span),
+      band_lags_(plan.pattern.lags(static_cast<int>(limit))),
+      drawn_(plan.pattern.shapes().random_blocks.size()) {
+  const int64_t enough = global_keys_ + reach_ + 1;
+  const int64_t wanted = enough > limit ? kFirstCapacity : span_ < 0 ? enough : enough + kFirstCapacity;
   grow(std::min(wanted, limit));
-  spans_.reserve(2 + plan.sight.near_blocks.size());
+  spans_.reserve(2 + plan.pattern.shapes().near_blocks.size());
 }
 
 int64_t History::slot(int64_t position, int64_t capacity) const {
-  return position < pinned_ ? position : pinned_ + (position - pinned_) % (capacity - pinned_);
+  return position < global_keys_ ? position
+                                 : global_keys_ + (position - global_keys_) % (capacity - global_keys_);
 }
 
-// The first tick, pinned ones aside, that the one at `position` or a later one may need.
+// The first tick, global ones aside, that the one at `position` or a later one may need.
 int64_t History::oldest(int64_t position, int64_t recent) const {
-  return std::max(std::min(position - reach_, recent), pinned_);
+  return std::max(std::min(position - reach_, recent), global_keys_);
 }
 
 int64_t History::slots_needed(int64_t position, int64_t recent) const {
-  return position + 1 - (oldest(position, recent) - pinned_);
+  return position + 1 - (oldest(position, recent) - global_keys_);
 }
 
 template <class Visit>
 void History::for_each_kept(Visit visit) const {
-  for (int64_t position = 0; position < std::min(pinned_, ticks_); ++position) visit(position);
+  for (int64_t position = 0; position < std::min(global_keys_, ticks_); ++position) visit(position);
   for (int64_t position = oldest(ticks_ - 1, recent_); position < ticks_; ++position) visit(position);
 }
 
@@ -68,9 +66,9 @@ void History::grow(int64_t capacity) {
 void History::advance(int64_t time) {
   MA_REQUIRE(!ticks_ || time >= last_time_, "time goes backwards, from ", last_time_, " to ", time,
              "; reset the stream to start a new session");
-  const int64_t position = ticks_, span = plan_.sight.span;
-  int64_t recent = span < 0 ? position : recent_;
-  while (recent < position && uint64_t(time) - uint64_t(times_[slot(recent)]) > uint64_t(span)) ++recent;
+  const int64_t position = ticks_;
+  int64_t recent = span_ < 0 ? position : recent_;
+  while (recent < position && uint64_t(time) - uint64_t(times_[slot(recent)]) > uint64_t(span_)) ++recent;
   if (const int64_t needed = slots_needed(position, recent); needed > capacity_) {
     if (needed > limit_) {
       throw std::length_error(
@@ -80,7 +78,7 @@ void History::advance(int64_t time) {
     }
     grow(std::min(2 * capacity_, limit_));
   }
-  if (listed_ != position || span >= 0) list_keys(position, recent);
+  if (listed_ != position || span_ >= 0) list_keys(position, recent);
   if (!ticks_) first_time_ = time;
   times_[slot(position)] = last_time_ = time;
   recent_ = recent;
@@ -92,14 +90,14 @@ void History::advance(int64_t time) {
 }
 
 void History::list_keys(int64_t position, int64_t recent) {
-  const Sight& sight = plan_.sight;
+  const Pattern::Shapes& shapes = plan_.pattern.shapes();
   spans_.clear();  // of the keys whose lags change from tick to tick
-  if (pinned_) spans_.push_back({0, pinned_});
-  if (sight.span >= 0) spans_.push_back({recent, position + 1});
-  for (const int64_t block : sight.near_blocks)
-    spans_.push_back({(position / block - 1) * block, position + 1});
+  if (global_keys_) spans_.push_back({0, global_keys_});
+  if (span_ >= 0) spans_.push_back({recent, position + 1});
+  for (const Pattern::Blocks& near : shapes.near_blocks)
+    spans_.push_back({(position / near.size - 1) * near.size, position + 1});
   for (size_t part = 0; part < drawn_.size(); ++part) {
-    const auto [block, count, seed] = sight.random_blocks[part];
+    const auto [block, count, seed] = shapes.random_blocks[part];
     const int64_t row = position / block;
     if (drawn_[part].row != row) drawn_[part] = {row, random_blocks_of(static_cast<int>(row), count, seed)};
     for (const int drawn : drawn_[part].blocks) spans_.push_back({drawn * block, (drawn + 1) * block});
@@ -112,9 +110,10 @@ void History::list_keys(int64_t position, int64_t recent) {
   const auto list = [&](Span keys) {
     next = std::max(next, keys.begin);
     for (const int64_t end = std::min(keys.end, position + 1); next < end;) {
-      int64_t first = next < pinned_ ? next : newest - (position - next);
-      if (next >= pinned_ && first < pinned_) first += capacity_ - pinned_;
-      const int run = static_cast<int>(std::min(end - next, (next < pinned_ ? pinned_ : capacity_) - first));
+      int64_t first = next < global_keys_ ? next : newest - (position - next);
+      if (next >= global_keys_ && first < global_keys_) first += capacity_ - global_keys_;
+      const int run =
+          static_cast<int>(std::min(end - next, (next < global_keys_ ? global_keys_ : capacity_) - first));
       const float lag = static_cast<float>(position - next);
       int32_t* slots = slots_.data() + count;
       float* lags = lags_.data() + count;
@@ -123,7 +122,7 @@ void History::list_keys(int64_t position, int64_t recent) {
     }
   };
   auto moving = spans_.begin();
-  for (const Span lags : lag_spans_) {
+  for (const Range lags : band_lags_) {
     const Span keys{position + 1 - lags.end, position + 1 - lags.begin};
     for (; moving != spans_.end() && moving->begin < keys.begin; ++moving) list(*moving);
     list(keys);
@@ -135,7 +134,7 @@ void History::list_keys(int64_t position, int64_t recent) {
 }
 
 void History::prepare() {
-  const int64_t recent = plan_.sight.span < 0 ? ticks_ : recent_;
+  const int64_t recent = span_ < 0 ? ticks_ : recent_;
   if (slots_needed(ticks_, recent) > capacity_) return;
   list_keys(ticks_, recent);
   for (const Lane lane : plan_.lanes) {

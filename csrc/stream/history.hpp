@@ -1,16 +1,16 @@
 // What a stream remembers of earlier ticks: a ring with a slot for each, and which slots the newest one sees.
 //
 // A slot holds the tick's time and one row in every lane, such as one head's key. The first slots keep the
-// session's pinned ticks for good. The ring grows only when a tick that can still be seen would be
+// session's global ticks for good. The ring grows only when a tick that can still be seen would be
 // overwritten.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
+#include "core/pattern.hpp"
 #include "stream/bytes.hpp"
 #include "stream/memory.hpp"
-#include "stream/sight.hpp"
 
 namespace ma_core::stream {
 
@@ -21,7 +21,7 @@ struct Lane {
 
 // What a model's layers ask to have remembered.
 struct HistoryPlan {
-  Sight sight;
+  Pattern pattern;          // causal
   int64_t longest_lag = 0;  // that `row` is asked for
   bool needs_ages = false;
   std::vector<Lane> lanes;
@@ -58,6 +58,9 @@ class History {
   void load(Reader& reader);
 
  private:
+  struct Span {
+    int64_t begin, end;
+  };
   struct Drawn {
     int64_t row = -1;
     std::vector<int> blocks;
@@ -74,8 +77,8 @@ class History {
   void list_keys(int64_t position, int64_t recent);
 
   const HistoryPlan& plan_;
-  const int64_t limit_, reach_, pinned_;
-  const std::vector<Span> lag_spans_;
+  const int64_t limit_, reach_, global_keys_, span_;
+  const std::vector<Range> band_lags_;
 
   int64_t ticks_ = 0, first_time_ = 0, last_time_ = 0;
   int64_t recent_ = 0;  // the first tick inside the newest one's time window

@@ -35,7 +35,7 @@ struct Builder {
   int width;
   Precision precision;
   const cpu::StreamKernels& kernels;
-  Arena& weights;
+  Weights& weights;
   MemoryPlan& plan;
 
   Scratch scratch(size_t floats) { return {claim(plan.scratch_floats, floats)}; }
@@ -85,6 +85,9 @@ class Residual {
   virtual void write(const Step& step, const float* change) const = 0;  // for the branch last read
   virtual const float* finish(const Step& step) const = 0;
 };
+
+// From what Python's `Pattern.to_dict` gives. The pattern must be causal.
+Pattern parse_pattern(const Setting& description);
 
 std::unique_ptr<Residual> make_residual(Builder& builder);
 

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdlib>
-#include <memory>
 #include <new>
 #include <vector>
 
@@ -38,25 +36,25 @@ inline void touch(const void* memory, size_t bytes) {
   for (size_t n = 0; n < bytes; n += kLineBytes) (void)static_cast<const volatile char*>(memory)[n];
 }
 
-// A model's weights, side by side in the order of use. On huge pages they spread evenly over the cache's
-// sets.
-class Arena {
+// Owns a model's weights.
+class Weights {
  public:
-  // Zeros, which last as long as the arena.
+  // Zeros, which last as long as this does.
   template <class T>
   T* allocate(size_t count) {
-    return static_cast<T*>(allocate_bytes(padded(count) * sizeof(T)));
+    return reinterpret_cast<T*>(blocks_.emplace_back(padded(count) * sizeof(T)).data());
   }
-  void touch() const;
-  size_t bytes() const;
+  void touch() const {
+    for (const Buffer<char>& block : blocks_) stream::touch(block.data(), block.size());
+  }
+  size_t bytes() const {
+    size_t total = 0;
+    for (const Buffer<char>& block : blocks_) total += block.size();
+    return total;
+  }
 
  private:
-  struct Block {
-    std::unique_ptr<char, decltype(&std::free)> memory;
-    size_t size, used;
-  };
-  void* allocate_bytes(size_t bytes);
-  std::vector<Block> blocks_;
+  std::vector<Buffer<char>> blocks_;
 };
 
 }  // namespace ma_core::stream

@@ -18,13 +18,15 @@ const cpu::StreamKernels& active_kernels() {
   return cpu::baseline::kStream;
 }
 
-uint32_t fingerprint_of(const Bundle& bundle, const Features& features, const Sight& sight) {
+// Stored snapshots hold it, so what it hashes never changes.
+uint32_t fingerprint_of(const Bundle& bundle, const Features& features, const Pattern& pattern) {
+  const Pattern::Shapes& shapes = pattern.shapes();
   Writer writer;
   features.identify(writer);
-  for (const int64_t value : {sight.reach, sight.pinned, sight.span}) writer.write(value);
-  writer.write(sight.bands.data(), sight.bands.size());
-  writer.write(sight.random_blocks.data(), sight.random_blocks.size());
-  writer.write(sight.near_blocks.data(), sight.near_blocks.size());
+  for (const int64_t value : {pattern.reach(), pattern.global_keys(), shapes.span}) writer.write(value);
+  writer.write(shapes.bands.data(), shapes.bands.size());
+  writer.write(shapes.random_blocks.data(), shapes.random_blocks.size());
+  for (const Pattern::Blocks& near : shapes.near_blocks) writer.write(near.size);
   uint32_t crc = crc32(writer.bytes);
   for (const auto& [name, tensor] : bundle.tensors) crc = crc32(tensor.bytes, crc);
   return crc;
@@ -59,7 +61,7 @@ Model::Model(Bundle bundle, Precision precision)
   Builder builder{bundle, config, width, precision, kernels, weights, plan};
   network.emplace(builder, features.inputs(), static_cast<int>(outputs.size()));
   bundle.check_all_taken();
-  fingerprint = fingerprint_of(bundle, features, plan.history.sight);
+  fingerprint = fingerprint_of(bundle, features, plan.history.pattern);
 }
 
 void Model::decode(const float* from, double unit, double* forecast) const {

@@ -18,7 +18,7 @@ class Model {
   const std::string isa;
   const cpu::StreamKernels& kernels;
   const Features features;
-  Arena weights;
+  Weights weights;
   MemoryPlan plan;
   std::optional<Network> network;
   std::vector<std::string> outputs;

@@ -74,10 +74,10 @@ void Stream::reset() {
 }
 
 bool Stream::warm() const {
-  const Sight& sight = model_->plan.history.sight;
+  const Pattern& pattern = model_->plan.history.pattern;
   const int layers = model_->network->attention_layers();
-  return ticks() > model_->plan.settling_ticks + layers * sight.bounded &&
-         (sight.span < 0 || state_->history.elapsed() / layers >= uint64_t(sight.span));
+  return ticks() > model_->plan.settling_ticks + layers * pattern.bounded_reach() &&
+         (!pattern.needs_times() || state_->history.elapsed() / layers >= uint64_t(pattern.shapes().span));
 }
 
 size_t Stream::state_bytes() const {

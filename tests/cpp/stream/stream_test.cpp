@@ -128,8 +128,7 @@ TEST(Stream, AllocatesNothingInTheSteadyState) {
 // With q = k = 0 and v = j + 1, the output is the mean of j + 1 over the visible keys.
 TEST(History, NoUnusedSlotReachesTheOutput) {
   HistoryPlan plan;
-  plan.sight =
-      Sight::parse(with_pattern("Window", {{"before", 19}, {"after", 0}}).description["config"]["pattern"]);
+  plan.pattern = Pattern::window(19);
   const Lane keys = plan.add_lane(16), values = plan.add_lane(16);
   for (const std::string& isa : cpu::available_isas()) {
     cpu::use_isa(isa);
