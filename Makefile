@@ -22,8 +22,11 @@ PYTEST := $(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1|\2/p' Makefile | awk -F'|' '{printf "%-21s %s\n", $$1, $$2}'
 
+# The steps of the set-up run under $(LOG), which for the demo shows a step's log only if it fails.
+LOG :=
+demo: LOG := scripts/quietly
 demo: install ## train on simulated ticks, print the scores and write outputs/demo/report.html
-	$(BIN)/ma-transformer run --out outputs/demo
+	@$(BIN)/ma-transformer run --out outputs/demo
 
 test: test-notebooks test-python test-cpp ## all three of the following
 
@@ -73,8 +76,8 @@ docs: export ## render the notebooks to _docs/index.html, and check the pages
 	$(BIN)/python scripts/docs_check.py
 	@echo "The site is in _docs/index.html. Its search needs a server: python3 -m http.server -b localhost -d _docs"
 
-DRAWN := nbs/guide/065_benchmarks.ipynb nbs/guide/070_findings.ipynb nbs/blocks/int4/414_tradeoffs.ipynb
-figures: export ## draw the measured figures of the docs and the README again, from the files in benchmarks/
+DRAWN := $(wildcard nbs/guide/benchmarks/*.ipynb nbs/guide/findings/*.ipynb) nbs/blocks/int4/414_tradeoffs.ipynb
+figures: export ## draw the measured figures of the docs and the README again, from the files in benchmarks/results/
 	$(BIN)/python -m benchmarks.headlines README.md
 	$(BIN)/jupyter nbconvert --to notebook --execute --inplace --ExecutePreprocessor.record_timing=False $(DRAWN)
 	for page in $(DRAWN); do $(BIN)/nbdev_clean --fname $$page || exit; done
@@ -102,21 +105,24 @@ install: engine $(VENV)/.package ## the package and its engine in .venv, without
 dev: install $(VENV)/.dev-tools
 
 engine: $(VENV)/.build-tools
-	@echo "Building the engine with MA_CUDA=$(MA_CUDA)"
-	$(BIN)/python setup.py --quiet build_ext --inplace
+	@echo "Building the engine with MA_CUDA=$(MA_CUDA), which takes some minutes the first time"
+	@$(LOG) $(BIN)/python setup.py --quiet build_ext --inplace
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "Python 3.11 or newer is needed. Name one: make PYTHON=python3.12 $(MAKECMDGOALS)" >&2; exit 1; }
-	$(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
+	@echo "Creating $(VENV)"
+	@$(LOG) $(PYTHON) -m venv $(VENV) || { rm -f $@; exit 1; }
 
 $(VENV)/.build-tools: pyproject.toml | $(BIN)/python
-	$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' > $@.txt
-	$(INSTALL) --requirement $@.txt
+	@echo "Installing the build tools"
+	@$(BIN)/python -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["build-system"]["requires"], sep="\n")' > $@.txt
+	@$(LOG) $(INSTALL) --requirement $@.txt
 	@touch $@
 
 $(VENV)/.package: settings.ini setup.py constraints.txt | $(VENV)/.build-tools
-	$(INSTALL) --no-build-isolation --editable .
+	@echo "Installing the package, with PyTorch and its other dependencies"
+	@$(LOG) $(INSTALL) --no-build-isolation --editable .
 	@touch $@
 
 $(VENV)/.dev-tools: requirements-dev.txt constraints.txt | $(VENV)/.package

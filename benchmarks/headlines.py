@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ma_transformer.bench.figures import Sheet, markdown_table, read_sheets
 from ma_transformer.bench.tables import standings
 from ma_transformer.files import atomic_write
 
-from .findings.records import FOLDER
-from .findings.stored import read_part, stock_ics
-from .findings.tables import MISSING
+from .findings.stocks import stock_ics
+from .store import RESULTS, Timings, read_finding, read_timings
+from .tables import MISSING, markdown_table
 
 _PATTERNS = {
     "tick": "a window of 128 ticks",
@@ -23,9 +22,9 @@ _PATTERNS = {
 }
 
 
-def forecasts(folder: Path = FOLDER) -> str:
+def forecasts(folder: Path = RESULTS) -> str:
     "The default model's IC beside that of the better ridge and the better trees."
-    means = stock_ics(read_part("stocks", folder)).mean(axis=1, skipna=False)
+    means = stock_ics(read_finding("stocks", folder)).mean(axis=1, skipna=False)
     ridge, trees = (np.max([means[name], means[f"plain {name}"]]) for name in ("ridge", "trees"))
     start = "On the public AMZN, AAPL and IBM samples the default model's mean test IC is"
     if math.isnan(means["model"] + ridge + trees):
@@ -33,31 +32,34 @@ def forecasts(folder: Path = FOLDER) -> str:
     return f"{start} {means['model']:.3f}, against {ridge:.3f} for ridge and {trees:.3f} for boosted trees."
 
 
-def _ratios(sheet: Sheet, suite: str, case: str) -> str:
-    ratios = standings(row for row in sheet.only(suite).rows if row["case"] == case)["ratio"].dropna()
+def _ratios(timings: Timings, suite: str, case: str) -> str:
+    ratios = standings(row for row in timings.only(suite).rows if row["case"] == case)["ratio"].dropna()
     return " / ".join(f"{ratio:.{0 if ratio >= 9.95 else 1}f}×" for ratio in ratios) or MISSING
 
 
-def speed(folder: Path = FOLDER) -> str:
+def speed(folder: Path = RESULTS) -> str:
     "The best peer's time over ours on one CPU and one GPU, and the time from a tick to its forecast."
-    sheets: dict[str, Sheet] = {}
-    for sheet in read_sheets(folder):
-        sheets.setdefault(sheet.rows[0]["run"]["machine"]["device"], sheet)
+    machines: dict[str, Timings] = {}
+    for timings in read_timings(folder):
+        machines.setdefault(timings.rows[0]["run"]["machine"]["device"], timings)
     lines = [
-        [name, *(_ratios(s, "attention", case) for s in sheets.values())] for case, name in _PATTERNS.items()
+        [name, *(_ratios(s, "attention", case) for s in machines.values())]
+        for case, name in _PATTERNS.items()
     ]
     lines.append(
         [
             "a whole training step of the default model",
-            *(_ratios(s, "train", "default") for s in sheets.values()),
+            *(_ratios(s, "train", "default") for s in machines.values()),
         ]
     )
-    names = [f">{sheet.label}, {'bf16' if device == 'cuda' else 'fp32'}" for device, sheet in sheets.items()]
+    names = [
+        f">{timings.label}, {'bf16' if device == 'cuda' else 'fp32'}" for device, timings in machines.items()
+    ]
     table = markdown_table(["best peer's time over ours, forward / with backward", *names], lines)
     pushes = {
         row["contender"]: row["latency_us"]["python"][0]
-        for sheet in sheets.values()
-        for row in sheet.only("stream").rows
+        for timings in machines.values()
+        for row in timings.only("stream").rows
         if row["case"] == "three-layers" and "latency_us" in row
     }
     if not {"ours", "onnxruntime"} <= set(pushes):
@@ -68,7 +70,7 @@ def speed(folder: Path = FOLDER) -> str:
     )
 
 
-def refresh(readme: Path, folder: Path = FOLDER) -> None:
+def refresh(readme: Path, folder: Path = RESULTS) -> None:
     "Replace what stands between `<!-- speed -->` and `<!-- /speed -->`, and likewise for `forecasts`."
     text = readme.read_text(encoding="utf-8")
     for name, draw in (("forecasts", forecasts), ("speed", speed)):

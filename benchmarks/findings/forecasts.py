@@ -1,17 +1,17 @@
-"""Measurements on real ticks. Each fits on a table's first 70% and scores its last 20%."""
+"""Measurements that several findings share. Each fits on a table's first 70% and scores its last 20%."""
 
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 import ma_transformer as mt
-from ma_transformer.research.deeplob import fit_deeplob
 
-from .plain import HORIZONS, plain_forecasts
-from .records import Values
-from .samples import Setup, Split
+from ..tables import cell
+from .job import Job, Values
+from .samples import STOCKS, Setup, Split
 
 CONTEXTS: dict[str, dict[str, Any]] = {
     "Window(0)": {"pattern": mt.Window(0)},
@@ -26,10 +26,11 @@ CONTEXTS: dict[str, dict[str, Any]] = {
 MIXERS = {f'mixer="{mixer}"': {"mixer": mixer} for mixer in ("hybrid", "linoss")}
 MHC, EXPERTS = 'residual="mhc"', "experts=4"
 _MODELS: dict[str, dict[str, Any]] = {**CONTEXTS, **MIXERS, MHC: {"residual": "mhc"}, EXPERTS: {"experts": 4}}
+STOCK_COLUMNS = [f">{table}" for table in STOCKS]
 APART = 1e-4  # standard deviations between stream and batch, from which a tick counts as differing
 
 
-def _fit(setup: Setup, parts: Split, model: str, seed: int = 0, labels: str = "change") -> mt.Forecaster:
+def fit_model(setup: Setup, parts: Split, model: str, seed: int = 0, labels: str = "change") -> mt.Forecaster:
     config, epochs = mt.ModelConfig(**_MODELS[model]), 1 if setup.quick else None
     return mt.fit(
         *parts[:2],
@@ -42,41 +43,33 @@ def _fit(setup: Setup, parts: Split, model: str, seed: int = 0, labels: str = "c
     )
 
 
-def _timed_fit(setup: Setup, parts: Split, model: str) -> tuple[mt.Forecaster, float]:
+def timed_fit(setup: Setup, parts: Split, model: str) -> tuple[mt.Forecaster, float]:
     train, valid, test = parts
-    _fit(setup, (train[:1000], valid[:500], test), model)  # a first fit also loads libraries
+    fit_model(setup, (train[:1000], valid[:500], test), model)  # a first fit also loads libraries
     start = time.perf_counter()
-    return _fit(setup, parts, model), time.perf_counter() - start
+    return fit_model(setup, parts, model), time.perf_counter() - start
 
 
-def _ics(forecast: pd.DataFrame, test: pd.DataFrame) -> list[float]:
+def ics_of(forecast: pd.DataFrame, test: pd.DataFrame) -> list[float]:
     return mt.evaluate(forecast, test)["ic"].tolist()
 
 
 def _stream_against_batch(model: mt.Forecaster, test: pd.DataFrame) -> Values:
     batch = model.predict(test)
     gaps = ((model.stream().replay(test) - batch).abs() / batch.std()).max(axis=1)
-    return {"ic": _ics(batch, test), "gap": gaps.max(), "apart": int((gaps > APART).sum())}
+    return {"ic": ics_of(batch, test), "gap": gaps.max(), "apart": int((gaps > APART).sum())}
 
 
 def score(setup: Setup, table: str, model: str, seed: int) -> Values:
     "The IC at each horizon."
     parts = setup.split(table)
-    return {"ic": _ics(_fit(setup, parts, model, seed).predict(parts[2]), parts[2])}
-
-
-def rivals(setup: Setup, table: str) -> Values:
-    "The same for ridge and trees, on plain inputs and on the model's."
-    ticks = setup.ticks(table)
-    train, valid, test = mt.split(ticks)
-    forecasts = plain_forecasts(ticks) | mt.baselines(train, valid, test, which=("ridge", "trees"))
-    return {"ticks": len(ticks)} | {name: _ics(forecast, test) for name, forecast in forecasts.items()}
+    return {"ic": ics_of(fit_model(setup, parts, model, seed).predict(parts[2]), parts[2])}
 
 
 def examine(setup: Setup, table: str, model: str) -> Values:
     "One fit from seed 0: its scores and costs, its audit, and how it streams, in float32 and in four bits."
     parts = setup.split(table)
-    fitted, seconds = _timed_fit(setup, parts, model)
+    fitted, seconds = timed_fit(setup, parts, model)
     stream, test = fitted.to("cpu").stream(), parts[2]
     scores, latencies = mt.evaluate(fitted.predict(test), test), stream.latencies(test)
     values = _stream_against_batch(fitted, test) | {
@@ -96,28 +89,9 @@ def examine(setup: Setup, table: str, model: str) -> Values:
     return values
 
 
-def classes(setup: Setup, table: str) -> Values:
-    "The model's macro F1 at each horizon, when it is trained on classes."
-    parts = setup.split(table)
-    forecast = _fit(setup, parts, "default", labels="classes").predict(parts[2])
-    return {"f1": mt.evaluate(forecast, parts[2])["f1"].tolist()}
+def timed_fits(model: str, tables: Sequence[str] = STOCKS) -> list[Job]:
+    return [Job(examine, (table, model), timed=True) for table in tables]
 
 
-def deeplob(setup: Setup, table: str) -> Values:
-    "The same for DeepLOB."
-    train, valid, test = setup.split(table)
-    forecast = fit_deeplob(train, valid, HORIZONS, device=setup.device, epochs=1 if setup.quick else 50)(test)
-    best_epoch = int(np.argmin(forecast.attrs["valid_losses"])) + 1
-    return {"f1": mt.evaluate(forecast, test)["f1"].tolist(), "best_epoch": best_epoch}
-
-
-def rates(setup: Setup, table: str, device: str) -> Values:
-    "Labelled ticks a second: through the whole of our `fit`, and through DeepLOB's training steps alone."
-    train, valid, _ = parts = setup.split(table)
-    fitted, seconds = _timed_fit(setup, parts, "default")
-    for rows in (256, 65_536 if device == "cuda" else 2048):  # the first is a warm-up
-        predict = fit_deeplob(train[:rows], valid[:256], HORIZONS, device=device, epochs=1)
-    return {
-        "model": len(train) * fitted.history.index[-1] / seconds,
-        "deeplob": predict(valid[:1]).attrs["ticks_per_second"],
-    }
+def with_mean(values: Sequence[float]) -> list[str]:
+    return [*map(cell, values), cell(np.mean(values))]

@@ -8,9 +8,12 @@ from numpy.typing import NDArray
 from ma_transformer.data import UEA
 from ma_transformer.series.classify import Recipe, fit_classifier
 
-from .records import Values
+from ..store import Finding
+from ..tables import cell, markdown_table
+from .job import Job, Values
 from .samples import Setup
 
+SEEDS = range(5)
 RECIPE = Recipe(stride=5, steps=1500, options={"theta_max": 1.0})  # chosen on halves of the training file
 
 
@@ -49,3 +52,16 @@ def warping(setup: Setup) -> Values:
             [train[n]["label"] == item["label"] for n, item in zip(nearest, test, strict=True)]
         )
     }
+
+
+FINDINGS = {"gestures": [Job(warping), *(Job(dlinoss, (seed,)) for seed in SEEDS)]}
+
+
+def gestures_table(gestures: Finding) -> str:
+    seeds = 100 * np.array([gestures.mean("accuracy", "dlinoss", seed) for seed in SEEDS])
+    lines = [
+        ["D-LinOSS, mean of five seeds", cell(seeds.mean(), ".1f")],
+        ["each seed", cell(seeds, ".1f")],
+        ["nearest neighbour, dynamic time warping", cell(100 * gestures.mean("accuracy", "warping"), ".1f")],
+    ]
+    return markdown_table(["UWaveGestureLibrary", ">test accuracy, %"], lines)

@@ -12,8 +12,12 @@ import ma_transformer as mt
 from ma_transformer.bench.timing import resident_bytes
 from ma_transformer.data.simulate import simulate_chunks
 
-from .records import Values
+from ..store import Finding
+from ..tables import cell, markdown_table
+from .job import Job, Values
 from .samples import Setup
+
+MEMORY_TICKS, SOAK_PUSHES = (2_000_000, 20_000_000), 10_000_000
 
 
 def _convert(folder: Path, ticks: int) -> Values:
@@ -57,3 +61,36 @@ def soak(setup: Setup, pushes: int) -> Values:
             stream.push(tick * 10**6, next(rows))
         resident.append(resident_bytes("VmRSS"))
     return {"gaps": gaps.reshape(4, 10, -1).max(axis=(0, 2)).tolist(), "resident_bytes": resident}
+
+
+FINDINGS = {
+    "memory": [Job(memory, (ticks,), simulated=True) for ticks in reversed(MEMORY_TICKS)],
+    "soak": [Job(soak, (SOAK_PUSHES,), simulated=True)],
+}
+
+
+def memory_table(memory: Finding) -> str:
+    lines = [
+        [f"{ticks:,}"]
+        + [
+            cell(memory.mean(f"{step}_bytes", "memory", ticks) / 1e6, ",.0f")
+            for step in ("idle", "convert", "fit")
+        ]
+        + [cell(memory.mean("epochs", "memory", ticks), ".2f")]
+        for ticks in MEMORY_TICKS
+    ]
+    header = [">ticks", ">after the imports, MB", ">`convert_ticks`, MB", ">`fit`, MB", ">epochs trained"]
+    return markdown_table(header, lines)
+
+
+def soak_table(soak: Finding) -> str:
+    gaps, resident = (
+        np.atleast_1d(soak.get(name, "soak", SOAK_PUSHES)) for name in ("gaps", "resident_bytes")
+    )
+    lines = [
+        [f"stream less batch, at most, in four sessions of {SOAK_PUSHES // 40:,} ticks"]
+        + [cell(gaps[n], ".1e") for n in (0, -1)],
+        [f"resident kB, in one session of {SOAK_PUSHES:,} ticks"]
+        + [cell(resident[n] / 1e3, ",.0f") for n in (0, -1)],
+    ]
+    return markdown_table(["the default model", ">first tenth", ">last tenth"], lines)

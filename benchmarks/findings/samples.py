@@ -11,6 +11,8 @@ import ma_transformer as mt
 from ma_transformer.data.schema import time_ns
 from ma_transformer.files import atomic_write
 
+from ..tables import markdown_table
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -78,3 +80,8 @@ def pack_samples(folder: Path, out: Path) -> None:
             ticks.assign(time=time_ns(ticks)).to_parquet(scratch, compression="zstd")
     if (folder / "uea").is_dir():
         shutil.copytree(folder / "uea", out / "uea", copy_function=shutil.copyfile, dirs_exist_ok=True)
+
+
+def samples_table() -> str:
+    lines = [[name, sample.source, f"`{sample.files}`"] for name, sample in SAMPLES.items()]
+    return markdown_table(["table", "source", "files under `DIR`"], lines)

@@ -26,7 +26,7 @@ from ma_transformer.bench.harness import (
 )
 from .peers import COMPILED, PEERS, Attend, JaxWindow, make_peer, peers_for
 from .timing import Step
-from .workloads import SWEEPS, WORKLOADS, Workload, make_rule, vary
+from .workloads import SWEEPS, WORKLOADS, Workload, make_sparsity, vary
 
 # %% ../../nbs/bench/864_attention.ipynb #c4
 TOLERANCE = {"float32": 1e-4, "bfloat16": 2e-2}
@@ -37,7 +37,7 @@ class Problem:
     "A workload's random tensors, and the right answers for them."
 
     def __init__(self, workload: Workload, device: torch.device, seed: int) -> None:
-        self.rule, self.tolerance = make_rule(workload, device, seed), TOLERANCE[workload.dtype]
+        self.sparsity, self.tolerance = make_sparsity(workload, device, seed), TOLERANCE[workload.dtype]
         shape, dtype = (
             (workload.batch, workload.seq, workload.heads, workload.dim),
             getattr(torch, workload.dtype),
@@ -48,10 +48,10 @@ class Problem:
         )
         drawn = torch.randint(workload.seq, (30,), generator=torch.Generator().manual_seed(seed)).tolist()
         self.queries = torch.tensor(sorted({0, workload.seq - 1, *drawn}), device=device)
-        visible = self.rule.sees(self.queries[:, None], torch.arange(workload.seq, device=device)[None])
+        visible = self.sparsity.sees(self.queries[:, None], torch.arange(workload.seq, device=device)[None])
         self.keys = visible.any(0).nonzero()[:, 0]
         self.visible = visible[:, self.keys]
-        self.agreed: dict[str, tuple[str, Tensors]] = {}
+        self.first_results: dict[str, tuple[str, Tensors]] = {}
 
     @cached_property
     def exact(self) -> Tensors:
@@ -75,7 +75,7 @@ class Problem:
         if error <= self.tolerance:
             if not all(x.sum(dtype=torch.float32).isfinite() for x in whole):
                 raise ArithmeticError("its result is not finite everywhere")
-            first, expected = self.agreed.setdefault(phase, (name, whole))
+            first, expected = self.first_results.setdefault(phase, (name, whole))
             if (apart := max(map(relative_error, whole, expected))) > 2 * self.tolerance:
                 raise ArithmeticError(f"it differs from {first} by {apart:.3g}")
         return error
@@ -113,9 +113,9 @@ def _jax_step(problem: Problem, name: str, build: Callable[[], JaxWindow], phase
     function, count = (peer.forward, 3) if phase == "forward" else (peer.forward_backward, 4)
 
     def bound(upstream: Tensor) -> Callable[[], Tensors]:
-        return partial(function, *peer.borrow(*problem.inputs, upstream)[:count])
+        return partial(function, *peer.to_jax(*problem.inputs, upstream)[:count])
 
-    error = partial(problem.error, name, phase, lambda upstream: peer.give_back(bound(upstream)()))
+    error = partial(problem.error, name, phase, lambda upstream: peer.to_torch(bound(upstream)()))
     return Step(bound(problem.upstream), error, peer.wait)
 
 # %% ../../nbs/bench/864_attention.ipynb #c8
@@ -124,19 +124,21 @@ def make_case(
 ) -> Case:
     "Ours against `others`."
     problem = Problem(workload, device, settings.seed)
-    rule, out = problem.rule, problem.upstream
+    sparsity, out = problem.sparsity, problem.upstream
     builders: dict[str, Callable[[], Attend]] = {
-        "ours": lambda: partial(attention, pattern=rule.pattern, times=rule.times, backend=device.type),
-        "reference": lambda: partial(reference_attention, pattern=rule.pattern, times=rule.times),
+        "ours": lambda: partial(
+            attention, pattern=sparsity.pattern, times=sparsity.times, backend=device.type
+        ),
+        "reference": lambda: partial(reference_attention, pattern=sparsity.pattern, times=sparsity.times),
     }
     contenders: dict[str, Callable[[str], Step]] = {}
     for other in ("ours", *others):
         if other == "cudnn-window":
             contenders[other] = partial(_jax_step, problem, other, cache(partial(JaxWindow, workload.keys)))
         else:
-            build = builders.get(other) or partial(make_peer, other, workload, rule, device)
+            build = builders.get(other) or partial(make_peer, other, workload, sparsity, device)
             contenders[other] = partial(torch_step, problem, other, cache(build))
-    product = 2 * workload.batch * workload.heads * workload.dim * rule.pairs
+    product = 2 * workload.batch * workload.heads * workload.dim * sparsity.pairs
     if "reference" in others and not settings.peers:
         contenders["reference"] = partial(_if_small, contenders["reference"], product // 2, device)
     phases = {

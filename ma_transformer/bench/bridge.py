@@ -35,7 +35,7 @@ _PEERS = ("sdpa", "flash2", "cudnn")
 
 
 def _as_operator(problem: Problem, backend: str) -> Attend:
-    key = problem.rule.pattern.key
+    key = problem.sparsity.pattern.key
     return lambda q, k, v: attention_op(q, k, v, None, None, None, None, key, 0.0, backend)[0]
 
 

@@ -108,11 +108,12 @@ def _case(
     )
 
 # %% ../../nbs/bench/878_dlinoss.ipynb #c8
-def _sizes(flag: str, asked: Sequence[str], otherwise: int) -> list[int]:
-    words = [word.strip() for item in asked for word in item.split(",")]
+def _sizes(flag: str, requested: Sequence[str], otherwise: int) -> list[int]:
+    words = [word.strip() for item in requested for word in item.split(",")]
     if not all(word.isdecimal() and 0 < int(word) <= 2**28 for word in words):
         raise ValueError(
-            f"--{flag} takes whole numbers from 1 to 2**28, with commas between them, not {','.join(asked)!r}"
+            f"--{flag} takes whole numbers from 1 to 2**28, with commas between them, "
+            f"not {','.join(requested)!r}"
         )
     return list(dict.fromkeys(map(int, words))) or [otherwise]
 
@@ -123,20 +124,20 @@ def dlinoss_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     variants = choose("variant", settings.variants, VARIANTS) or VARIANTS[:1]
     choose_peers(settings, _SCANS)
     shapes = {name: WORKLOADS[name] for name in choose("workload", settings.workloads, WORKLOADS)}
-    asked = {"lengths": settings.lengths, "batches": settings.batches, "ssms": settings.ssms}
-    grid = itertools.product(*map(_sizes, asked, asked.values(), WORKLOADS["short"]))
-    if any(asked.values()):
+    requested = {"lengths": settings.lengths, "batches": settings.batches, "ssms": settings.ssms}
+    grid = itertools.product(*map(_sizes, requested, requested.values(), WORKLOADS["short"]))
+    if any(requested.values()):
         shapes |= {f"{steps}x{batch}x{modes}": (steps, batch, modes) for steps, batch, modes in grid}
     shapes = shapes or {
         name: x for name, x in WORKLOADS.items() if device.type == "cuda" or name not in _LARGE
     }
 
-    def rivals(name: str) -> list[str]:
+    def peers_of(name: str) -> list[str]:
         usual = ["log-step"] if device.type == "cuda" and shapes[name][0] > 4096 else list(_SCANS)
         return choose_peers(settings, _SCANS, () if name in _LARGE else usual)
 
     return (
-        _case(f"{variant}-{name}", variant, shape, rivals(name), settings, device)
+        _case(f"{variant}-{name}", variant, shape, peers_of(name), settings, device)
         for variant in variants
         for name, shape in shapes.items()
     )

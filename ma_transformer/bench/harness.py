@@ -16,7 +16,7 @@ import torch
 
 from .machine import floor_ms
 from .results import Row
-from .timing import Clock, Step, peak_bytes, race, reason
+from .timing import Clock, Step, peak_bytes, reason, time_interleaved
 
 # %% ../../nbs/bench/858_harness.ipynb #c4
 @dataclass(frozen=True)
@@ -77,10 +77,10 @@ def relative_error(found: torch.Tensor, expected: torch.Tensor) -> float:
     return float((found - expected).norm()) / (float(expected.norm()) or 1.0)
 
 
-def choose(what: str, asked: Sequence[str], known: Iterable[str]) -> list[str]:
-    "The names in `asked`, each once. An item may hold several, with commas between them."
+def choose(what: str, requested: Sequence[str], known: Iterable[str]) -> list[str]:
+    "The names in `requested`, each once. An item may hold several, with commas between them."
     names, known = (
-        list(dict.fromkeys(name.strip() for item in asked for name in item.split(","))),
+        list(dict.fromkeys(name.strip() for item in requested for name in item.split(","))),
         list(known),
     )
     for name in names:
@@ -92,8 +92,8 @@ def choose(what: str, asked: Sequence[str], known: Iterable[str]) -> list[str]:
 def choose_peers(settings: Settings, known: Iterable[str], usual: Iterable[str] | None = None) -> list[str]:
     "The peers that `--peer` names, which may be `none`. Without it, the `usual` ones: by default, all."
     known = list(known)
-    asked = choose("peer", settings.peers, [*known, "none"])
-    return [name for name in asked or (known if usual is None else usual) if name != "none"]
+    requested = choose("peer", settings.peers, [*known, "none"])
+    return [name for name in requested or (known if usual is None else usual) if name != "none"]
 
 
 def require_cpu(suite: str, settings: Settings) -> None:
@@ -101,10 +101,10 @@ def require_cpu(suite: str, settings: Settings) -> None:
         raise ValueError(f"the {suite} suite runs on the CPU; pass --device cpu")
 
 
-def read_sweeps(asked: Sequence[str], known: dict[str, Sequence[int]]) -> list[tuple[str, int]]:
+def read_sweeps(requested: Sequence[str], known: dict[str, Sequence[int]]) -> list[tuple[str, int]]:
     "Each (sweep, value) to run. `window` stands for its usual values, and `window=8,16` for these."
     points: list[tuple[str, int]] = []
-    for item in asked:
+    for item in requested:
         names, equals, values = item.partition("=")
         if equals and not all(value.strip().isdecimal() and int(value) > 0 for value in values.split(",")):
             raise ValueError(
@@ -169,7 +169,7 @@ def _run_phase(
         }
         if step := _checked(build, rows[key], case.tolerance):
             steps[key] = step
-    for key, samples in race(steps, clock, settings.repeats, settings.warmup).items():
+    for key, samples in time_interleaved(steps, clock, settings.repeats, settings.warmup).items():
         if isinstance(samples, str):
             rows[key]["failure"] = samples
             continue

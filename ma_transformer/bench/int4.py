@@ -33,12 +33,12 @@ _TOLERANCE = {"float32": 1e-5, "bfloat16": 1e-2}
 
 
 @dataclass(frozen=True)
-class _Weighed(Step):
+class _SizedStep(Step):
     weight_bytes: int = 0
 
 
 def _weight_mb(step: Step) -> float:
-    return round(cast(_Weighed, step).weight_bytes / 1e6, 2)
+    return round(cast(_SizedStep, step).weight_bytes / 1e6, 2)
 
 
 def _decoded(layer: QuantizedLinear | MoEINT4, dtype: torch.dtype, rows: slice = slice(None)) -> Tensor:
@@ -47,11 +47,11 @@ def _decoded(layer: QuantizedLinear | MoEINT4, dtype: torch.dtype, rows: slice =
     return dequantize_weights(*(part[*axes, rows] for part in parts), dtype=dtype)
 
 
-def _held(layer: nn.Module) -> int:
+def _weight_bytes(layer: nn.Module) -> int:
     return sum(tensor.nbytes for tensor in (*layer.buffers(), *layer.parameters()))
 
 
-def _among(builds: dict[str, Callable[[str], Step]], peers: list[str]) -> dict[str, Callable[[str], Step]]:
+def _selected(builds: dict[str, Callable[[str], Step]], peers: list[str]) -> dict[str, Callable[[str], Step]]:
     return {name: build for name, build in builds.items() if name.startswith("ours") or name in peers}
 
 # %% ../../nbs/bench/876_int4.ipynb #c6
@@ -107,7 +107,7 @@ def _linear_step(x: Tensor, layer: nn.Module, exact: QuantizedLinear, phase: str
 
         call = _replayed(in_turn) if x.is_cuda else in_turn
     expected = x.double() @ _decoded(exact, torch.float64, _CHECKED).T
-    return _Weighed(call, lambda: relative_error(call()[:, _CHECKED], expected), None, _held(layer))
+    return _SizedStep(call, lambda: relative_error(call()[:, _CHECKED], expected), None, _weight_bytes(layer))
 
 
 _LAYERS = {
@@ -134,13 +134,16 @@ def _linear_cases(
         layers["torch-int4"] = _TorchInt4(grouped), grouped
     for rows in counts:
         x = random(rows, width).to(dense.weight.dtype)
-        flops, nbytes = 2 * rows * width * outputs, _held(ours) + rows * (width + outputs) * x.itemsize
+        flops, nbytes = (
+            2 * rows * width * outputs,
+            _weight_bytes(ours) + rows * (width + outputs) * x.itemsize,
+        )
         repeats = {"forward": 1, "stack": STACK} if rows <= 16 else {"forward": 1}
         yield Case(
             f"{name}:rows={rows}",
             {"rows": rows, "width": width, "outputs": outputs, "dtype": dtype},
             {phase: Work(n * rows * outputs, n * flops, n * nbytes) for phase, n in repeats.items()},
-            _among({who: partial(_linear_step, x, *pair) for who, pair in layers.items()}, peers),
+            _selected({who: partial(_linear_step, x, *pair) for who, pair in layers.items()}, peers),
             _TOLERANCE[dtype],
             {"weight_mb": _weight_mb},
         )
@@ -172,7 +175,7 @@ def _expert_step(
     x: Tensor, counts: list[int], call: Callable[[], Tensor], exact: MoEINT4, held: int, phase: str
 ) -> Step:
     expected = _loop(x.double(), _decoded(exact, torch.float64, _CHECKED), counts)
-    return _Weighed(call, lambda: relative_error(call()[:, _CHECKED], expected), None, held)
+    return _SizedStep(call, lambda: relative_error(call()[:, _CHECKED], expected), None, held)
 
 
 def _expert_cases(
@@ -192,19 +195,21 @@ def _expert_cases(
             random(tokens * top_k, width, dtype=torch.bfloat16),
         )
         calls: dict[str, tuple[Callable[[], Tensor], MoEINT4, int]] = {
-            who: (partial(layer, x, None, counts, ends - counts), layer, _held(layer))
+            who: (partial(layer, x, None, counts, ends - counts), layer, _weight_bytes(layer))
             for who, layer in (("ours", ours), ("ours-groups", grouped))
         }
         calls["loop"] = partial(_loop, x, dense, listed), ours, dense.nbytes
         if x.is_cuda:
             calls["grouped"] = partial(torch._grouped_mm, x, dense.mT, ends.int()), ours, dense.nbytes
-        nbytes = _held(ours) * sum(map(bool, listed)) / experts + len(x) * (width + outputs) * x.itemsize
+        nbytes = (
+            _weight_bytes(ours) * sum(map(bool, listed)) / experts + len(x) * (width + outputs) * x.itemsize
+        )
         shape = {"experts": experts, "width": width, "outputs": outputs, "top_k": top_k}
         yield Case(
             f"{name}:tokens={tokens}",
             {"tokens": tokens, **shape, "dtype": "bfloat16"},
             {"forward": Work(len(x) * outputs, 2 * len(x) * width * outputs, nbytes)},
-            _among({who: partial(_expert_step, x, listed, *how) for who, how in calls.items()}, peers),
+            _selected({who: partial(_expert_step, x, listed, *how) for who, how in calls.items()}, peers),
             _TOLERANCE["bfloat16"],
             {"weight_mb": _weight_mb},
         )

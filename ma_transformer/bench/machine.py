@@ -79,7 +79,7 @@ def _best_rate(amount: float, step: Step, clock: Clock) -> float:
     return amount / min(clock.sample(step, 8 if clock.on_cuda else 40)) / 1e6
 
 
-def _bare_rate(clock: Clock) -> float | None:
+def _fma_rate(clock: Clock) -> float | None:
     "GFLOP/s of the loop above on PyTorch's number of threads, or None if it cannot be compiled."
     if (compiler := shutil.which("cc")) is None:
         return None
@@ -114,7 +114,7 @@ def measure_ceilings(device: torch.device) -> dict[str, Any]:
     names = ("bfloat16", "float32") if clock.on_cuda else ("float32",)
     rates = {name: _product_rate(getattr(torch, name), device, clock) for name in names}
     method, product = "matrix product", round(rates["float32"], 1)
-    if not clock.on_cuda and (bare := _bare_rate(clock) or 0) > rates["float32"]:
+    if not clock.on_cuda and (bare := _fma_rate(clock) or 0) > rates["float32"]:
         rates["float32"], method = bare, "bare multiply-adds"
     rounded = {name: round(rate, 1) for name, rate in rates.items()}
     return {"gb_per_s": round(copy, 1), "gflop_per_s": rounded, "method": method, "fp32_product": product}

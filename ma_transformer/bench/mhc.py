@@ -133,16 +133,16 @@ def _case(name: str, peers: Sequence[str], seed: int, device: torch.device) -> C
 def mhc_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     "The cases of the `mhc` suite."
     read_sweeps(settings.sweeps, {})
-    on_gpu, asked = device.type == "cuda", choose_peers(settings, _PEERS)
+    on_gpu, requested = device.type == "cuda", choose_peers(settings, _PEERS)
     names = choose("workload", settings.workloads, WORKLOADS)
 
     def peers(name: str) -> list[str]:
         usual = {"eager": True, "compiled": on_gpu and name in ("pre-large", "pre-huge"), "liger": on_gpu}
-        chosen = [peer for peer in asked if settings.peers or usual.get(peer)]
-        unfit = (
+        chosen = [peer for peer in requested if settings.peers or usual.get(peer)]
+        unsupported = (
             "tilelang" if name.startswith("layer") else "liger"
         )  # one has only the pre step, one not that alone
-        return [peer for peer in chosen if peer != unfit]
+        return [peer for peer in chosen if peer != unsupported]
 
     names = names or [name for name in WORKLOADS if on_gpu or not name.endswith("huge")]
     return (_case(name, peers(name), settings.seed, device) for name in names)

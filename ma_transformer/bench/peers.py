@@ -18,7 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils.dlpack import from_dlpack
 
-from .workloads import Rule, Workload
+from .workloads import Sparsity, Workload
 from ..extras import require
 
 # %% ../../nbs/bench/862_peers.ipynb #c4
@@ -69,28 +69,30 @@ def _distance_bias(slopes: Tensor | None, i: Tensor, j: Tensor) -> Tensor | None
 
 def full_mask(
     workload: Workload,
-    rule: Rule,
+    sparsity: Sparsity,
     device: torch.device,
     slopes: Tensor | None = None,
     backend: SDPBackend = SDPBackend.EFFICIENT_ATTENTION,
 ) -> Attend:
     j = torch.arange(workload.seq, device=device).view(1, 1, 1, -1)
     return _masked_sdpa(
-        rule.sees(j.mT, j), getattr(torch, workload.dtype), _distance_bias(slopes, j.mT, j), backend
+        sparsity.sees(j.mT, j), getattr(torch, workload.dtype), _distance_bias(slopes, j.mT, j), backend
     )
 
 # %% ../../nbs/bench/862_peers.ipynb #c6
-def chunks(workload: Workload, rule: Rule, device: torch.device, slopes: Tensor | None = None) -> Attend:
+def chunks(
+    workload: Workload, sparsity: Sparsity, device: torch.device, slopes: Tensor | None = None
+) -> Attend:
     batch, seq = workload.batch, workload.seq
-    tile = 64 if rule.bands[0][1] <= 128 or len(rule.bands) > 1 else 128
+    tile = 64 if sparsity.bands[0][1] <= 128 or len(sparsity.bands) > 1 else 128
     tiles, spare = -(-seq // tile), -seq % tile
-    bands = [(near, near + -(-(far - near) // 8) * 8) for near, far in rule.bands]  # aligned for CUDA
+    bands = [(near, near + -(-(far - near) // 8) * 8) for near, far in sparsity.bands]  # aligned for CUDA
     reach = bands[-1][1]
 
     starts = torch.arange(0, seq, tile, device=device).view(-1, 1, 1, 1)
     i = (starts + torch.arange(tile, device=device)[:, None]).clamp(max=seq - 1)
     j = starts + torch.cat([torch.arange(-far, tile - near, device=device) for near, far in bands])
-    visible = (rule.sees(i, j) & (j >= 0)).repeat(batch, 1, 1, 1)
+    visible = (sparsity.sees(i, j) & (j >= 0)).repeat(batch, 1, 1, 1)
     bias = _distance_bias(slopes, i[:1], j[:1])
     fused = _masked_sdpa(visible, getattr(torch, workload.dtype), bias)
 
@@ -110,15 +112,15 @@ def chunks(workload: Workload, rule: Rule, device: torch.device, slopes: Tensor 
     return attend
 
 # %% ../../nbs/bench/862_peers.ipynb #c9
-def block_mask(rule: Rule, seq: int, device: torch.device) -> Any:
-    "Flex's block mask for the rule."
+def block_mask(sparsity: Sparsity, seq: int, device: torch.device) -> Any:
+    "Flex's block mask for the pattern."
     from torch.nn.attention.flex_attention import BlockMask
 
-    size, sees = 128, rule.sees
+    size, sees = 128, sparsity.sees
     blocks = -(-seq // size)
     counts = torch.zeros(blocks, blocks, dtype=torch.int32, device=device)
     at = torch.arange(blocks * size, device=device).view(blocks, size)
-    lags = {lag for near, far in rule.bands for lag in range(near // size, -(-far // size) + 1)}
+    lags = {lag for near, far in sparsity.bands for lag in range(near // size, -(-far // size) + 1)}
     for lag in (lag for lag in lags if abs(lag) < blocks):
         rows = torch.arange(max(lag, 0), blocks + min(lag, 0), device=device)
         i, j = at[rows, :, None], at[rows - lag, None, :]
@@ -134,11 +136,15 @@ def block_mask(rule: Rule, seq: int, device: torch.device) -> Any:
     )
 
 
-def flex(workload: Workload, rule: Rule, device: torch.device, slopes: Tensor | None = None) -> Attend:
+def flex(
+    workload: Workload, sparsity: Sparsity, device: torch.device, slopes: Tensor | None = None
+) -> Attend:
     from torch.nn.attention.flex_attention import flex_attention
 
     torch.compiler.reset()  # past a few shapes, torch.compile would quietly stop compiling
-    options = {"block_mask": None if workload.pattern == "dense" else block_mask(rule, workload.seq, device)}
+    options = {
+        "block_mask": None if workload.pattern == "dense" else block_mask(sparsity, workload.seq, device)
+    }
     if slopes is not None:
         options["score_mod"] = lambda score, b, h, i, j: score - slopes[h] * (i - j).abs()
     compiled: Any = torch.compile(flex_attention, dynamic=False)
@@ -150,10 +156,10 @@ def flex(workload: Workload, rule: Rule, device: torch.device, slopes: Tensor | 
     return attend
 
 # %% ../../nbs/bench/862_peers.ipynb #c12
-def make_peer(name: str, workload: Workload, rule: Rule, device: torch.device) -> Attend:
+def make_peer(name: str, workload: Workload, sparsity: Sparsity, device: torch.device) -> Attend:
     "Any peer but `cudnn-window`, which is no function of PyTorch tensors."
     if builder := {"sdpa-chunks": chunks, "sdpa-mask": full_mask, "flex": flex}.get(name):
-        return builder(workload, rule, device)
+        return builder(workload, sparsity, device)
     if name == "flash2" and workload.pattern == "window":
         seq, window = workload.seq, {"window_size_left": workload.keys - 1, "window_size_right": 0}
         flash = torch.ops.aten._flash_attention_forward
@@ -181,12 +187,12 @@ class JaxWindow:
         self.forward_backward = jax.jit(gradients)
         self.wait, self._from_dlpack = jax.block_until_ready, jax.numpy.from_dlpack
 
-    def borrow(self, *tensors: Tensor) -> tuple[Any, ...]:
+    def to_jax(self, *tensors: Tensor) -> tuple[Any, ...]:
         if tensors[0].is_cuda:
             torch.cuda.synchronize()
         return tuple(self._from_dlpack(tensor.detach()) for tensor in tensors)
 
-    def give_back(self, arrays: tuple[Any, ...]) -> tuple[Tensor, ...]:
+    def to_torch(self, arrays: tuple[Any, ...]) -> tuple[Tensor, ...]:
         copies = tuple(from_dlpack(array).clone() for array in self.wait(arrays))
         if copies[0].is_cuda:
             torch.cuda.synchronize()  # JAX may reuse the memory as soon as the arrays are dropped

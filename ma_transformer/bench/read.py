@@ -36,11 +36,11 @@ def _write(path: Path, columns: dict[str, Any], header: bool) -> Path:
     options = csv.WriteOptions(include_header=False, quoting_style="none")
     with path.open("wb") as file:
         file.write((",".join(columns) + "\n").encode() * header)
-        csv.write_csv(pa.table(dict(zip(columns, _filled(columns), strict=True))), file, options)
+        csv.write_csv(pa.table(dict(zip(columns, _broadcast(columns), strict=True))), file, options)
     return path
 
 
-def _filled(columns: dict[str, Any]) -> list[Any]:
+def _broadcast(columns: dict[str, Any]) -> list[Any]:
     rows = len(next(iter(columns.values())))
     return [pa.repeat(value, rows) if isinstance(value, int | str) else value for value in columns.values()]
 

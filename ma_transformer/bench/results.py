@@ -14,8 +14,10 @@ from typing import Any
 
 from ..files import atomic_write, write_together
 
-# %% ../../nbs/bench/856_results.ipynb #c4
+# %% ../../nbs/bench/856_results.ipynb #badf64c8
 VERSION = 1
+_TIMING_FIELDS = ("case", "params", "contender", "role", "phase")
+_FINDING_FIELDS = ("case", "values", "machine", "time")
 Row = dict[str, Any]
 
 
@@ -32,7 +34,7 @@ class Results:
             scratch.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
-def _parse(text: bytes, needs: tuple[str, ...], where: str) -> Row:
+def _parse(text: bytes, where: str, needs: tuple[str, ...] = ()) -> Row:
     try:
         line = json.loads(text)
     except ValueError:
@@ -41,6 +43,7 @@ def _parse(text: bytes, needs: tuple[str, ...], where: str) -> Row:
         raise ValueError(f"{where} has no version, so this is no benchmark result")
     if (version := line.pop("version")) != VERSION:
         raise ValueError(f"{where} has format version {version!r}, and this release reads version {VERSION}")
+    needs = needs or (_FINDING_FIELDS if "values" in line else _TIMING_FIELDS)
     if missing := [name for name in needs if name not in line]:
         raise ValueError(f"{where} lacks {', '.join(missing)}")
     if "ms" in line and not (isinstance(line["ms"], int | float) and line["ms"] > 0):
@@ -54,9 +57,8 @@ def read_results(path: str | os.PathLike[str]) -> Results:
     lines = [(text, f"{path}, line {number}") for number, text in numbered if text.strip()]
     if not lines:
         raise ValueError(f"{path} is empty")
-    run = _parse(lines[0][0], ("suite", "command", "machine", "ceilings"), lines[0][1])
-    needs = ("case", "params", "contender", "role", "phase")
-    return Results(run, [_parse(text, needs, where) for text, where in lines[1:]])
+    run = _parse(*lines[0], needs=("suite", "command", "machine"))
+    return Results(run, [_parse(*line) for line in lines[1:]])
 
 # %% ../../nbs/bench/856_results.ipynb #c6
 def rotate(results: Results, folder: Path) -> None:

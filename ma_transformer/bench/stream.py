@@ -47,11 +47,11 @@ Latencies = Callable[[], NDArray[np.float64]]
 
 
 @dataclass(frozen=True)
-class _Served(Step):
+class _LatencyStep(Step):
     modes: tuple[tuple[str, Latencies], ...] = ()
 
 
-def _one_by_one(call: Callable[[], Any], count: int, *before: Callable[[], Any]) -> NDArray[np.float64]:
+def _latencies(call: Callable[[], Any], count: int, *before: Callable[[], Any]) -> NDArray[np.float64]:
     "Microseconds of `count` calls, or of as many as fit in a short time."
     clock, took = time.perf_counter_ns, []
     deadline = clock() + _SECONDS * 1e9
@@ -66,20 +66,20 @@ def _one_by_one(call: Callable[[], Any], count: int, *before: Callable[[], Any])
     return np.asarray(np.array(took) / 1e3)
 
 
-def _other_work() -> Callable[[], Any]:
+def _cache_evictor() -> Callable[[], Any]:
     return np.ones(_SWEPT_BYTES // 8, np.int64).max
 
 
-def _served(call: Callable[[], Any], error: Callable[[], float], count: int, **more: Latencies) -> Step:
+def _latency_step(call: Callable[[], Any], error: Callable[[], float], count: int, **more: Latencies) -> Step:
     modes: dict[str, Latencies] = {
-        "python": partial(_one_by_one, call, count),
-        "evicted": partial(_one_by_one, call, count, _other_work()),
+        "python": partial(_latencies, call, count),
+        "evicted": partial(_latencies, call, count, _cache_evictor()),
     }
-    return _Served(call, error, modes=tuple((modes | more).items()))
+    return _LatencyStep(call, error, modes=tuple((modes | more).items()))
 
 
 def _percentiles(step: Step) -> dict[str, list[float]]:
-    assert isinstance(step, _Served)
+    assert isinstance(step, _LatencyStep)
     rounds = [{mode: run() for mode, run in step.modes} for _ in range(_ROUNDS)]
     took = {mode: np.concatenate([one[mode] for one in rounds]) for mode, _ in step.modes}
     return {mode: np.percentile(times, [50, 99, 99.9]).round(2).tolist() for mode, times in took.items()}
@@ -100,13 +100,13 @@ def _ours(model: Forecaster, ticks: pd.DataFrame, weights: str, count: int, phas
     def in_engine() -> NDArray[np.float64]:
         return stream.latencies(ticks)[-count:]
 
-    return _served(
+    return _latency_step(
         push,
         error,
         count,
         engine=in_engine,
-        prepared=partial(_one_by_one, push, count, _other_work(), stream.prepare),
-        read_once=partial(_one_by_one, stream.prepare, count),
+        prepared=partial(_latencies, push, count, _cache_evictor(), stream.prepare),
+        read_once=partial(_latencies, stream.prepare, count),
     )
 
 # %% ../../nbs/bench/874_stream.ipynb #c8
@@ -165,7 +165,7 @@ _PEERS = {"onnxruntime": _in_onnx_runtime, "eager": _in_eager}
 def _peer(model: Forecaster, ticks: pd.DataFrame, name: str, count: int, phase: str) -> Step:
     module, arguments, expected = _last_tick(model, ticks)
     call = _PEERS[name](module, arguments)
-    return _served(call, lambda: relative_error(torch.as_tensor(call()[0]), expected), count)
+    return _latency_step(call, lambda: relative_error(torch.as_tensor(call()[0]), expected), count)
 
 # %% ../../nbs/bench/874_stream.ipynb #c10
 _WORKLOADS = {

@@ -30,9 +30,8 @@ from ma_transformer.bench.harness import (
     relative_error,
 )
 from .peers import Attend, chunks, flex, full_mask
-from .profile import breakdown
-from .timing import Step, host_wait
-from .workloads import Workload, make_rule
+from .timing import Step, breakdown, host_wait
+from .workloads import Workload, make_sparsity
 from ..data.simulate import simulate_ticks
 from ..model.config import ModelConfig
 from ..model.network import Block, Network
@@ -92,7 +91,7 @@ def _step(who: str, task: Task, pool: Examples, workload: Workload, seed: int, p
     blocks: list[Any] = list(network.blocks)
     original = copy.deepcopy(blocks[0])
     if who != "ours":  # every block has the same slopes, so one compiled peer serves them all
-        attend = _PEERS[who](workload, make_rule(workload, device), device, original.slopes)
+        attend = _PEERS[who](workload, make_sparsity(workload, device), device, original.slopes)
         for block in blocks:
             block.attention = _OnPeer(block.attention, attend)
     trainer, rng = Trainer(network, task, device), np.random.default_rng(seed)

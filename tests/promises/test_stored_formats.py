@@ -6,6 +6,7 @@ checkpoint         python/model/version_1.checkpoint    python/model/test_stored
 stream snapshot    python/stream/version_1.snapshot     python/stream/test_state.py, cpp/stream/
 converted ticks    python/data/fixtures/converted-v1/   python/data/test_convert.py, and here
 benchmark results  python/bench/version_1.jsonl         python/bench/test_results.py
+findings           python/bench/version_1-findings.json python/bench/test_findings.py
 metrics.json       promises/metrics_version_1.json      here
 """
 

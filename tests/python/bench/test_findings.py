@@ -1,24 +1,27 @@
-"""The commands behind the findings page: their rivals, their resuming, and the tables of what they store."""
+"""`python -m benchmarks`: the findings' rivals, what a run stores, and the tables of it."""
 
-import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import ma_transformer as mt
-from benchmarks import headlines
-from benchmarks.findings import runner, tables
-from benchmarks.findings.__main__ import main
+from benchmarks import headlines, runner
+from benchmarks.__main__ import jobs_on, main
+from benchmarks.findings import all_findings
 from benchmarks.findings.gestures import warped_distances
-from benchmarks.findings.parts import PARTS, Job, jobs_of
+from benchmarks.findings.job import Job
 from benchmarks.findings.plain import plain_forecasts, plain_inputs, queue_growth
-from benchmarks.findings.records import Records, latest_records
 from benchmarks.findings.samples import SAMPLES, STOCKS, Setup, pack_samples, read_sample
-from benchmarks.findings.stored import RIVALS, read_part
+from benchmarks.findings.stocks import FINDINGS, RIVALS, losses_table, stocks_table
+from benchmarks.findings.variants import four_bits_table
+from benchmarks.store import read_finding, read_timings, store_row
+from ma_transformer.bench import read_results
 from ma_transformer.data.schema import time_ns
 
-MACHINE = {"label": "made up", "torch": "2", "device": "cpu"}
+MACHINE = {"label": "made up", "torch": "2", "device": "cpu", "isa": "avx2"}
 
 
 @pytest.fixture(scope="module")
@@ -58,80 +61,115 @@ def test_packed_samples_are_the_same_ticks(samples, tmp_path):
     pd.testing.assert_frame_equal(read_sample(tmp_path, "AAPL"), mt.simulate_ticks(2000, 1, levels=2))
 
 
-def test_a_second_run_repeats_only_what_failed_or_is_of_other_code(tmp_path, monkeypatch):
-    def inverse(setup, n):
-        return {"value": 1 / n}
+def store(folder, key, values, time="0", isa="avx2"):
+    row = {"case": key, "values": values, "machine": MACHINE | {"isa": isa}, "time": time}
+    store_row(folder, "stocks", "a command", row)
 
-    jobs, path = [Job(inverse, (n,)) for n in (0, 4)], tmp_path / "results.json"
-    assert runner.run(jobs, Setup(tmp_path), Records.open(path), 1) == ["inverse/0"]
-    stored = Records.open(path)
-    assert stored.records["inverse/4"]["values"] == {"value": 0.25}
-    assert runner.pending(jobs, stored.records) == jobs[:1]
+
+def files(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*.jsonl"))
+
+
+def test_a_second_run_repeats_only_what_failed_or_is_of_other_code(tmp_path, monkeypatch):
+    calls = []
+
+    def inverse(setup, n):
+        calls.append(n)
+        return {"value": 1 / n, "count": np.int64(n)}
+
+    jobs = [Job(inverse, (n,)) for n in (0, 4)]
+    assert runner.run_findings({"a": jobs, "b": jobs[1:]}, Setup(tmp_path), tmp_path, 1) == ["inverse/0"]
+    assert calls == [0, 4]
+    for name in "ab":
+        assert read_finding(name, tmp_path).rows["inverse/4"]["values"] == {"value": 0.25, "count": 4}
+    assert runner.pending("a", jobs, tmp_path) == jobs[:1]
     monkeypatch.setattr(runner, "code_digest", lambda: "other")
-    assert runner.pending(jobs, stored.records) == jobs
+    assert runner.pending("a", jobs, tmp_path) == jobs
 
 
 def test_the_two_devices_cover_every_job_and_time_each_once():
-    cpu, cuda = (set(jobs_of([], device)) for device in ("cpu", "cuda"))
-    every = {job for jobs in PARTS.values() for job in jobs}
+    every = {job for jobs in all_findings().values() for job in jobs}
+    cpu, cuda = (set(jobs_on(device, every)) for device in ("cpu", "cuda"))
     assert cpu | cuda == every and not any(job.timed for job in cpu & cuda)
     assert len({job.key for job in every}) == len(every)
 
 
-def test_the_later_record_counts_whichever_file_holds_it(tmp_path):
-    for device, times in (("cpu", "13"), ("cuda", "22")):
-        records = Records(tmp_path / f"{device}-findings.json")
+def test_the_later_measurement_counts_whichever_file_holds_it(tmp_path):
+    for lanes, isa, times in ((8, "avx2", "13"), (16, "avx512", "22")):
         for key, time in zip("ab", times, strict=True):
-            records.add(key, {"from": device}, time=time)
-    assert [latest_records(tmp_path)[key]["values"]["from"] for key in "ab"] == ["cuda", "cpu"]
+            store(tmp_path, key, {"lanes": lanes}, time, isa)
+    assert [read_finding("stocks", tmp_path).mean("lanes", key) for key in "ab"] == [16, 8]
+    assert files(tmp_path) == ["cpu-avx2/stocks.jsonl", "cpu-avx512/stocks.jsonl"]
+    assert read_timings(tmp_path) == []
+
+
+def test_version_1_of_the_findings_still_reads(tmp_path):
+    shutil.copy(Path(__file__).with_name("version_1-findings.json"), tmp_path)
+    assert read_finding("stocks", tmp_path).get("ic", "score", "AMZN", "default", 1).tolist() == [
+        0.3,
+        0.2,
+        0.1,
+    ]
+
+
+def test_a_suite_replaces_neither_another_instruction_set_nor_a_whole_run_by_a_part(tmp_path, monkeypatch):
+    def run(isa, passed):
+        results = read_results(Path(__file__).with_name("version_1.jsonl"))
+        results.run["machine"] |= {"isa": isa, "label": isa}
+        monkeypatch.setattr(runner, "_bench", lambda *_: (results, passed))
+        return main(["attention", "--results", str(tmp_path)])
+
+    assert [run("avx512", True), run("avx2", True), run("avx2", False)] == [0, 0, 1]
+    whole = ["cpu-avx2/attention.jsonl", "cpu-avx512/attention.jsonl"]
+    assert files(tmp_path) == [whole[0], "cpu-avx2/attention.partial.jsonl", whole[1]]
+    assert run("avx2", True) == 0 and files(tmp_path) == whole
+    assert [timings.label for timings in read_timings(tmp_path)] == ["avx512", "avx2"]
 
 
 @pytest.mark.heavy
 def test_a_trial_from_the_command_to_the_table(samples, tmp_path, monkeypatch):
-    monkeypatch.setitem(PARTS, "stocks", [PARTS["stocks"][0], PARTS["stocks"][8]])  # one timed, one not
-    assert main(f"stocks --quick --processes 2 --samples {samples} --results {tmp_path}".split()) == 0
-    assert not read_part("stocks", tmp_path).records
-    (tmp_path / "cpu-trial.json").rename(tmp_path / "cpu-findings.json")
-    part = read_part("stocks", tmp_path)
+    monkeypatch.setitem(FINDINGS, "stocks", [FINDINGS["stocks"][n] for n in (0, 8)])  # one timed, one not
+    monkeypatch.chdir(tmp_path)
+    assert main(f"stocks --quick --processes 2 --samples {samples}".split()) == 0
+    found = read_finding("stocks", tmp_path / "outputs/trial")
     train, valid, test = mt.split(read_sample(samples, "IBM"))
     expected = mt.evaluate(mt.fit(train, valid, epochs=1, seed=2, device="cpu").predict(test), test)["ic"]
-    assert part.get("ic", "score", "IBM", "default", 2) == pytest.approx(expected.to_numpy(), abs=1e-3)
-    assert f"| float32 | {part.mean('ic', 'examine', 'AMZN', 'default'):.4f} | not" in tables.four_bits_table(
-        part
-    )
+    assert found.get("ic", "score", "IBM", "default", 2) == pytest.approx(expected.to_numpy(), abs=1e-3)
+    assert f"| float32 | {found.mean('ic', 'examine', 'AMZN', 'default'):.4f} | not" in four_bits_table(found)
 
 
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ("stokcs", "there is no part 'stokcs'"),
-        ("stocks", "--samples must name"),
+        ("stokcs", "there is no 'stokcs'"),
+        ("read --device cuda", "there is no 'read' with --device cuda"),
+        ("stocks --again", "--samples must name"),
+        ("attention --quick", "--quick is for findings"),
         ("soak --processes 0", "--processes must be"),
         ("soak", "has format version 2"),
     ],
 )
 def test_bad_commands(words, message, tmp_path, capsys):
-    (tmp_path / "cpu-findings.json").write_text(json.dumps({"version": 2, "records": {}}))
+    (tmp_path / "cpu-findings.json").write_text('{"version": 2, "records": {}}')
     with pytest.raises(SystemExit):
         main([*words.split(), "--results", str(tmp_path)])
     assert message in capsys.readouterr().err
 
 
 def test_tables_show_means_losses_and_gaps(tmp_path):
-    records = Records(tmp_path / "cpu-findings.json")
     for table in STOCKS:
         rivals = {name: [0.1, 0.1, 0.1] for name in RIVALS} | {"trees": [0.0, 0.0, 0.6 * (table == "IBM")]}
-        records.add(f"rivals/{table}", rivals, machine=MACHINE, time="0")
-        records.add(f"examine/{table}/default", {"ic": [0.1, 0.2, 0.3]}, machine=MACHINE, time="0")
-        records.add(f"score/{table}/default/1", {"ic": [0.3, 0.3, 0.3]}, machine=MACHINE, time="0")
+        store(tmp_path, f"rivals/{table}", rivals)
+        store(tmp_path, f"examine/{table}/default", {"ic": [0.1, 0.2, 0.3]})
+        store(tmp_path, f"score/{table}/default/1", {"ic": [0.3, 0.3, 0.3]})
     assert "not measured" in headlines.forecasts(tmp_path)  # a mean never leaves out a seed
     for table in STOCKS:
-        records.add(f"score/{table}/default/2", {"ic": [0.4, 0.4, 0.4]}, machine=MACHINE, time="0")
-    stocks, markets = (read_part(name, tmp_path) for name in ("stocks", "markets"))
-    assert "| its worst seed | 0.200 | 0.200 | 0.200 | 0.200 |" in tables.stocks_table(stocks)
-    losses = tables.losses_table(stocks, markets).splitlines()
+        store(tmp_path, f"score/{table}/default/2", {"ic": [0.4, 0.4, 0.4]})
+    stocks, markets = (read_finding(name, tmp_path) for name in ("stocks", "markets"))
+    assert "| its worst seed | 0.200 | 0.200 | 0.200 | 0.200 |" in stocks_table(stocks)
+    losses = losses_table(stocks, markets).splitlines()
     assert losses[2:4] == ["| IBM | – | – | 0.333 < 0.600, trees |", ""] and "Not measured: BAC" in losses[4]
-    assert stocks.source() == "`python -m benchmarks.findings stocks --samples DIR` on made up, torch 2"
+    assert stocks.source() == "`a command` on made up, torch 2"
 
     readme = tmp_path / "README.md"
     readme.write_text("a <!-- forecasts -->old<!-- /forecasts --> b <!-- speed -->old<!-- /speed --> c")

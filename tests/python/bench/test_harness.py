@@ -7,7 +7,7 @@ import ma_transformer as mt
 from ma_transformer.bench import Settings
 from ma_transformer.bench.attention import Problem, attention_cases, torch_step
 from ma_transformer.bench.harness import Case, Work, run_case
-from ma_transformer.bench.timing import Clock, Step, race
+from ma_transformer.bench.timing import Clock, Step, time_interleaved
 from ma_transformer.bench.workloads import Workload
 
 CPU = torch.device("cpu")
@@ -35,7 +35,10 @@ def test_measures_follow_from_the_times():
 def test_steps_take_turns_after_their_warm_up():
     calls = []
     steps = {name: Step(lambda name=name: calls.append(name) or 1.0) for name in "ab"}
-    assert race(steps, ScriptedClock(CPU), repeats=3, warmup=2) == {"a": [1.0] * 3, "b": [1.0] * 3}
+    assert time_interleaved(steps, ScriptedClock(CPU), repeats=3, warmup=2) == {
+        "a": [1.0] * 3,
+        "b": [1.0] * 3,
+    }
     assert "".join(calls) == "aaabbb" + "ababab"
 
 

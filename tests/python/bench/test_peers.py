@@ -7,7 +7,7 @@ from torch.nn.attention.flex_attention import create_block_mask
 import ma_transformer as mt
 from ma_transformer.bench.attention import Problem, _jax_step
 from ma_transformer.bench.peers import JaxWindow, block_mask, chunks, full_mask, make_peer, peers_for
-from ma_transformer.bench.workloads import WORKLOADS, Workload, make_rule
+from ma_transformer.bench.workloads import WORKLOADS, Workload, make_sparsity
 
 CPU = torch.device("cpu")
 SPARSE = [
@@ -19,35 +19,35 @@ DENSE = [Workload(2, seq, 2, 4, pattern) for seq in (1, 300) for pattern in ("ca
 
 
 @pytest.mark.parametrize("workload", SPARSE + DENSE, ids=str)
-def test_rule_is_the_pattern(workload):
-    rule, at = make_rule(workload, CPU), torch.arange(workload.seq)
-    mask = rule.sees(at[:, None], at[None])
-    assert torch.equal(mask, rule.pattern.mask(workload.seq, rule.times))
-    assert rule.pairs == mask.sum()
+def test_sparsity_is_the_pattern(workload):
+    sparsity, at = make_sparsity(workload, CPU), torch.arange(workload.seq)
+    mask = sparsity.sees(at[:, None], at[None])
+    assert torch.equal(mask, sparsity.pattern.mask(workload.seq, sparsity.times))
+    assert sparsity.pairs == mask.sum()
     lags = (at[:, None] - at)[mask]
-    assert (sum((near <= lags) & (lags <= far) for near, far in rule.bands) == 1).all()
+    assert (sum((near <= lags) & (lags <= far) for near, far in sparsity.bands) == 1).all()
 
 
-def test_financial_rule_has_ten_clusters():
-    rule = make_rule(WORKLOADS["cpu"]["financial"], CPU)
+def test_financial_sparsity_has_ten_clusters():
+    sparsity = make_sparsity(WORKLOADS["cpu"]["financial"], CPU)
     last, keys = torch.tensor(32767), torch.arange(32768)
-    assert rule.sees(last, keys).sum() == 512 + 10 * 8
-    assert rule.pairs == mt.Financial().nnz(32768)
+    assert sparsity.sees(last, keys).sum() == 512 + 10 * 8
+    assert sparsity.pairs == mt.Financial().nnz(32768)
 
 
 @pytest.mark.parametrize("workload", SPARSE + DENSE, ids=str)
 def test_peers_match_the_reference(workload):
     problem = Problem(workload, CPU, seed=0)
-    inputs, rule = [x.requires_grad_() for x in problem.inputs], problem.rule
+    inputs, sparsity = [x.requires_grad_() for x in problem.inputs], problem.sparsity
 
     def passes(attend):
         out = attend(*inputs)
         return out, *torch.autograd.grad(out, inputs, problem.upstream)
 
-    expected = passes(lambda *qkv: mt.reference_attention(*qkv, rule.pattern, times=rule.times))
+    expected = passes(lambda *qkv: mt.reference_attention(*qkv, sparsity.pattern, times=sparsity.times))
     for name in set(peers_for(workload, CPU)) - {"flex"}:
         torch.testing.assert_close(
-            passes(make_peer(name, workload, rule, CPU)), expected, atol=2e-5, rtol=1e-4
+            passes(make_peer(name, workload, sparsity, CPU)), expected, atol=2e-5, rtol=1e-4
         )
 
 
@@ -56,14 +56,14 @@ def test_peers_take_slopes(build):
     workload, slopes = Workload(2, 150, 2, 4, "window", 64), torch.tensor([0.5, 0.01])
     problem = Problem(workload, CPU, seed=0)
     expected = mt.reference_attention(*problem.inputs, mt.Window(63), slopes=slopes)
-    torch.testing.assert_close(build(workload, problem.rule, CPU, slopes)(*problem.inputs), expected)
+    torch.testing.assert_close(build(workload, problem.sparsity, CPU, slopes)(*problem.inputs), expected)
 
 
 @pytest.mark.parametrize("seq", [129, 1280, 2100])
 @pytest.mark.parametrize("pattern", ["window", "dilated", "timed", "financial", "causal"])
 def test_block_mask_is_the_one_pytorch_makes(pattern, seq):
-    rule = make_rule(Workload(1, seq, 1, 1, pattern, 300), CPU)
-    ours = block_mask(rule, seq, CPU)
+    sparsity = make_sparsity(Workload(1, seq, 1, 1, pattern, 300), CPU)
+    ours = block_mask(sparsity, seq, CPU)
     theirs = create_block_mask(ours.mask_mod, None, None, seq, seq, device="cpu")
     for side in ("kv", "full_kv", "q", "full_q"):
         for name in (f"{side}_num_blocks", f"{side}_indices"):
