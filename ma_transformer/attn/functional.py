@@ -8,13 +8,12 @@ __all__ = ['attention']
 # %% ../../nbs/attn/300_functional.ipynb #c2
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from . import dispatch
 from .arguments import Inputs, check_inputs, checked_scale, working_dtype
 from .autograd import attend_eagerly, attention_op
 from .patterns import Dense, Pattern
-from ..engine import needs_operator, refuse_transforms
+from ..engine import choose_backend, needs_autograd, needs_operator, refuse_transforms
 
 # %% ../../nbs/attn/300_functional.ipynb #c4
 def _autocast(x: Tensor, device: str) -> Tensor:
@@ -47,17 +46,10 @@ def _attend(pattern: Pattern, inputs: Inputs, scale: float | None, backend: str)
     if needs_operator(q):
         out: Tensor = attention_op(*inputs, pattern.key, scale, backend)[0]
         return out
-    name = dispatch.choose(backend, q)
+    name = choose_backend("attention", backend, q)
     if name == "torch":  # the engine refuses their tensors by itself
         refuse_transforms("attention")
-    wanted = torch.is_grad_enabled() and (
-        q.requires_grad
-        or k.requires_grad
-        or v.requires_grad
-        or (slopes is not None and slopes.requires_grad)
-        or (decay is not None and decay.requires_grad)
-    )
-    if wanted or forward_ad._current_level >= 0:  # forward mode is refused there, not ignored
+    if needs_autograd(q, k, v, slopes, decay):
         return attend_eagerly(name, pattern, inputs, scale)
     return dispatch.forward(name, pattern, inputs, scale, False)[0]
 

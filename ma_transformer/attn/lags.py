@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .arguments import Inputs, Timeline, check_inputs, checked_scale
+from .arguments import Inputs, Positions, check_inputs, checked_scale
 from .patterns import Dense, Pattern
 
 # %% ../../nbs/attn/312_lags.ipynb #c4
@@ -41,16 +41,16 @@ def weights_by_lag(
         raise ValueError(f"item must be from 0 to {batch - 1}, not {item}")
     times, segments = (None if x is None else x.expand(batch, keys)[item].cpu() for x in (times, segments))
     slopes, decay = (None if x is None else x.cpu().double() for x in (slopes, decay))
-    timeline, scale, frames = Timeline(pattern, times, segments), checked_scale(scale, dim), []
+    positions, scale, frames = Positions(pattern, times, segments), checked_scale(scale, dim), []
     for row in (row % length for row in rows):
         i = torch.tensor([row + keys - length])
-        j = timeline.visible(i, torch.arange(keys))[0, 0].nonzero()[:, 0].flip(0)
+        j = positions.visible(i, torch.arange(keys))[0, 0].nonzero()[:, 0].flip(0)
         seen = k[item, j].cpu().double().repeat_interleave(heads // k.shape[2], dim=1)
         scores = scale * (q[item, row].cpu().double() * seen).sum(dim=2).T
-        if (penalty := timeline.penalty(i, j, slopes, decay)) is not None:
+        if (penalty := positions.penalty(i, j, slopes, decay)) is not None:
             scores -= penalty[0, :, 0]
         columns = {"query": torch.tensor(row), "head": torch.arange(heads)[:, None], "key": j, "lag": i - j}
-        if (age := timeline.age(i, j)) is not None:
+        if (age := positions.age(i, j)) is not None:
             columns["lag_ms"] = age[0].double() / 1e6
         columns["weight"] = scores.softmax(dim=1)
         frames.append(

@@ -20,7 +20,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from .rule import Ints, Ranges, Rule, checked_times, count_pairs, draw
+from .base import Ints, PatternBase, Ranges, checked_times, count_pairs, draw
 from ..checks import check_count, duration_ns
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 _FAR = 2**40  # longer than any sequence, and safe to add to a position
 
 # %% ../../nbs/attn/306_patterns.ipynb #c4
-class Pattern(Rule):
+class Pattern(PatternBase):
     "An immutable rule for which keys a query sees. `a | b` is the union; `a & Causal()` removes the future."
 
     def mask(self, seq: int, times: ArrayLike | Tensor | None = None) -> Tensor:

@@ -9,7 +9,7 @@ __all__ = ['reference_attention']
 import torch
 from torch import Tensor
 
-from .arguments import Inputs, Timeline, check_inputs, checked_scale, working_dtype
+from .arguments import Inputs, Positions, check_inputs, checked_scale, working_dtype
 from .patterns import Dense, Pattern
 
 # %% ../../nbs/attn/324_reference.ipynb #c4
@@ -28,15 +28,15 @@ def reference_attention(
     "`attention` in plain PyTorch. Give it float64 for an oracle; 16-bit inputs are worked in float32."
     check_inputs(pattern, Inputs(q, k, v, times, segments, slopes, decay))
     (batch, queries, heads, dim), keys = q.shape, k.shape[1]
-    scale, timeline, dtype = checked_scale(scale, dim), Timeline(pattern, times, segments), q.dtype
+    scale, positions, dtype = checked_scale(scale, dim), Positions(pattern, times, segments), q.dtype
     work = working_dtype(dtype)
     slopes, decay = (None if rate is None else rate.to(work) for rate in (slopes, decay))
     q, k, v = (x.to(work).repeat_interleave(heads // x.shape[2], dim=2) for x in (q, k, v))
     j, item = torch.arange(keys, device=q.device), torch.arange(batch, device=q.device)[:, None, None]
-    positions = torch.arange(keys - queries, keys, device=q.device)
+    rows_at = torch.arange(keys - queries, keys, device=q.device)
 
     def attend(rows: Tensor, i: Tensor) -> Tensor:
-        visible = timeline.visible(i, j).expand(batch, -1, -1)
+        visible = positions.visible(i, j).expand(batch, -1, -1)
         most = int(visible.sum(dim=2).max()) if visible.numel() else 0
         index = visible.byte().argsort(dim=2, descending=True, stable=True)[:, :, :most]
         real = visible.gather(2, index)[..., None]  # false where a short row is padded
@@ -46,13 +46,13 @@ def reference_attention(
             return torch.unflatten(picked, 0, index.shape).where(real[..., None], 0)
 
         scores = scale * (rows[:, :, None] * gather(k)).sum(dim=-1)
-        if (penalty := timeline.penalty(i, j, slopes, decay)) is not None:
+        if (penalty := positions.penalty(i, j, slopes, decay)) is not None:
             scores = scores - penalty.movedim(1, 3).expand(batch, -1, -1, -1).take_along_dim(
                 index[..., None], 2
             )
-        blind = ~real.any(dim=2, keepdim=True)  # such a row averages padding, and so gives zeros
-        weights = scores.where(real | blind, -torch.inf).softmax(dim=2)
+        empty = ~real.any(dim=2, keepdim=True)  # such a row averages padding, and so gives zeros
+        weights = scores.where(real | empty, -torch.inf).softmax(dim=2)
         return (weights[..., None] * gather(v)).sum(dim=2)
 
-    chunks = zip(q.split(64, dim=1), positions.split(64), strict=True)
+    chunks = zip(q.split(64, dim=1), rows_at.split(64), strict=True)
     return torch.cat([attend(rows, i) for rows, i in chunks], dim=1).to(dtype)

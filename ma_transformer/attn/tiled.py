@@ -17,7 +17,7 @@ from torch import Tensor
 from ma_transformer.attn.arguments import (
     Gradients,
     Inputs,
-    Timeline,
+    Positions,
     check_inputs,
     checked_scale,
     working_dtype,
@@ -28,10 +28,10 @@ from .patterns import Pattern
 TILE = 128
 
 
-def live_tiles(timeline: Timeline, queries: int, keys: int) -> dict[int, list[int]]:
+def live_tiles(positions: Positions, queries: int, keys: int) -> dict[int, list[int]]:
     "For each tile of query positions, the tiles of keys that it may see in any batch item."
-    tables = [None if x is None else x.cpu().numpy() for x in (timeline.times, timeline.origins)]
-    times, origins = tables[0] if timeline.pattern.needs_times else None, tables[1]
+    tables = [None if x is None else x.cpu().numpy() for x in (positions.times, positions.origins)]
+    times, origins = tables[0] if positions.pattern.needs_times else None, tables[1]
     live: dict[int, set[int]] = {}
     for item in range(max((len(x) for x in (times, origins) if x is not None), default=1)):
         starts = [0] if origins is None else np.unique(origins[item % len(origins)]).tolist()
@@ -44,7 +44,7 @@ def live_tiles(timeline: Timeline, queries: int, keys: int) -> dict[int, list[in
                     seen.add(start // TILE)
                     continue
                 rows = np.arange(max(first, tile * TILE), min(stop, (tile + 1) * TILE))
-                begin, end = timeline.pattern.key_ranges(rows - start, stop - start, stamps)
+                begin, end = positions.pattern.key_ranges(rows - start, stop - start, stamps)
                 lows, highs = (begin[end > begin] + start) // TILE, (end[end > begin] + start - 1) // TILE
                 for low, high in set(zip(lows.tolist(), highs.tolist(), strict=True)):
                     seen.update(range(low, high + 1))
@@ -56,7 +56,7 @@ class _Tiles:
         check_inputs(pattern, inputs)
         self.inputs, self.dtype = inputs, working_dtype(inputs.q.dtype)
         self.scale = checked_scale(scale or None, inputs.q.shape[3])
-        self.timeline = Timeline(pattern, inputs.times, inputs.segments)
+        self.positions = Positions(pattern, inputs.times, inputs.segments)
         self.q, self.k, self.v = (self.grouped(x) for x in inputs[:3])
 
     def grouped(self, x: Tensor) -> Tensor:
@@ -76,7 +76,7 @@ class _Tiles:
     def __iter__(self) -> Iterator[tuple[slice, slice, Tensor, Tensor, Tensor]]:
         "The rows of q, the rows of k, their positions, and their scores."
         queries, keys, device = self.q.shape[3], self.k.shape[3], self.q.device
-        for tile, seen in live_tiles(self.timeline, queries, keys).items() if self.q.numel() else ():
+        for tile, seen in live_tiles(self.positions, queries, keys).items() if self.q.numel() else ():
             first, stop = max(tile * TILE, keys - queries), min((tile + 1) * TILE, keys)
             i, rows = (
                 torch.arange(first, stop, device=device),
@@ -87,10 +87,10 @@ class _Tiles:
                 j = torch.arange(columns.start, columns.stop, device=device)
                 scores = self.scale * (self.q[..., rows, :] @ self.k[..., columns, :].mT)
                 if (
-                    penalty := self.timeline.penalty(i, j, self.inputs.slopes, self.inputs.decay)
+                    penalty := self.positions.penalty(i, j, self.inputs.slopes, self.inputs.decay)
                 ) is not None:
                     scores -= penalty.unflatten(1, scores.shape[1:3])
-                hidden = ~self.timeline.visible(i, j)[:, None, None]
+                hidden = ~self.positions.visible(i, j)[:, None, None]
                 yield rows, columns, i, j, scores.masked_fill_(hidden, -torch.inf)
 
 
@@ -106,17 +106,17 @@ def forward(
     "The output, and each row's log-sum-exp as [batch, heads, queries]. A scale of 0 means the default."
     with _no_autocast(inputs.q.device):
         tiles = _Tiles(pattern, inputs, scale)
-        peak = tiles.q.new_full((*tiles.q.shape[:4], 1), torch.finfo(tiles.dtype).min)
-        total, out = torch.zeros_like(peak), peak.new_zeros((*peak.shape[:4], tiles.v.shape[4]))
+        row_max = tiles.q.new_full((*tiles.q.shape[:4], 1), torch.finfo(tiles.dtype).min)
+        row_sum, out = torch.zeros_like(row_max), row_max.new_zeros((*row_max.shape[:4], tiles.v.shape[4]))
         for rows, columns, _, _, scores in tiles:
-            new_peak = torch.maximum(peak[..., rows, :], scores.amax(dim=-1, keepdim=True))
-            weights, fade = (scores - new_peak).exp(), (peak[..., rows, :] - new_peak).exp()
-            total[..., rows, :] = total[..., rows, :] * fade + weights.sum(dim=-1, keepdim=True)
-            out[..., rows, :] = out[..., rows, :] * fade + weights @ tiles.v[..., columns, :]
-            peak[..., rows, :] = new_peak
-        blind = total == 0
-        lse = (peak + total.log()).masked_fill(blind, torch.inf)[..., 0].flatten(1, 2)
-        return tiles.ungrouped(out / total.masked_fill(blind, 1)), lse if keep_lse else None
+            new_max = torch.maximum(row_max[..., rows, :], scores.amax(dim=-1, keepdim=True))
+            weights, rescale = (scores - new_max).exp(), (row_max[..., rows, :] - new_max).exp()
+            row_sum[..., rows, :] = row_sum[..., rows, :] * rescale + weights.sum(dim=-1, keepdim=True)
+            out[..., rows, :] = out[..., rows, :] * rescale + weights @ tiles.v[..., columns, :]
+            row_max[..., rows, :] = new_max
+        empty = row_sum == 0
+        lse = (row_max + row_sum.log()).masked_fill(empty, torch.inf)[..., 0].flatten(1, 2)
+        return tiles.ungrouped(out / row_sum.masked_fill(empty, 1)), lse if keep_lse else None
 
 
 def backward(
@@ -142,8 +142,8 @@ def backward(
             dk[..., columns, :] += (dscores.mT @ q[..., rows, :]).sum(dim=2, keepdim=True)
             dv[..., columns, :] += (weights.mT @ grad[..., rows, :]).sum(dim=2, keepdim=True)
             for drate, apart in (
-                (dslopes, tiles.timeline.ticks_apart),
-                (ddecay, tiles.timeline.seconds_apart),
+                (dslopes, tiles.positions.ticks_apart),
+                (ddecay, tiles.positions.seconds_apart),
             ):
                 if drate is not None:
                     drate -= (dscores.flatten(1, 2) * apart(i, j, tiles.dtype)[:, None]).sum(dim=(0, 2, 3))

@@ -8,7 +8,7 @@ from torch.nn.functional import pad, scaled_dot_product_attention
 
 import ma_transformer as mt
 from attention_suite.tools import guarded_allocations, laid_out, with_gradients
-from ma_transformer.attn.arguments import Timeline
+from ma_transformer.attn.arguments import Positions
 
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 3e-5}  # of the largest expected value
 
@@ -25,11 +25,11 @@ def rms(x):
 
 def dense_bias(pattern, q, k, options):
     """What is added to each score, as [batch or 1, heads or 1, queries, keys], and the distances."""
-    timeline = Timeline(pattern, options.get("times"), options.get("segments"))
+    positions = Positions(pattern, options.get("times"), options.get("segments"))
     i, j = (torch.arange(k.shape[1] - x.shape[1], k.shape[1], device=q.device) for x in (q, k))
-    penalty = timeline.penalty(i, j, options.get("slopes"), options.get("decay"))
-    bias = torch.where(timeline.visible(i, j)[:, None], 0.0 if penalty is None else -penalty, -torch.inf)
-    distances = {"dslopes": timeline.ticks_apart, "ddecay": timeline.seconds_apart}
+    penalty = positions.penalty(i, j, options.get("slopes"), options.get("decay"))
+    bias = torch.where(positions.visible(i, j)[:, None], 0.0 if penalty is None else -penalty, -torch.inf)
+    distances = {"dslopes": positions.ticks_apart, "ddecay": positions.seconds_apart}
     return bias, {
         name: apart(i, j, bias.dtype)[:, None] for name, apart in distances.items() if name[1:] in options
     }

@@ -129,7 +129,7 @@ def test_auto_takes_the_kernels_and_warns_when_it_cannot():
     torch.testing.assert_close(out, mt.reference_attention(*[x.double()] * 3))
     with pytest.raises(RuntimeError, match="float64"):
         CUDA(*[x.double()] * 3)
-    with pytest.raises(ValueError, match="q is on cuda"):
+    with pytest.raises(ValueError, match="tensors are on cuda"):
         mt.attention(x, x, x, backend="cpu")
 
 

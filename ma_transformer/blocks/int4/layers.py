@@ -26,7 +26,7 @@ def _autocast(x: Tensor) -> Tensor:
     )
 
 # %% ../../../nbs/blocks/int4/405_layers.ipynb #c5
-class _FourBits(nn.Module):
+class _Int4Module(nn.Module):
     packed_weights: Tensor
     scales: Tensor
     zero_points: Tensor
@@ -79,7 +79,7 @@ class _FourBits(nn.Module):
         return Operands(self.packed_weights, self.scales, self.zero_points, self.bias, *runs)
 
 # %% ../../../nbs/blocks/int4/405_layers.ipynb #c7
-class QuantizedLinear(_FourBits):
+class QuantizedLinear(_Int4Module):
     "A linear layer with frozen four-bit weights, for any leading dimensions. A new one holds zeros."
 
     def __init__(
@@ -107,7 +107,7 @@ class QuantizedLinear(_FourBits):
         return f"{sizes}, bias={self.bias is not None}, group_size={self.group_size}"
 
 # %% ../../../nbs/blocks/int4/405_layers.ipynb #c11
-class MoEINT4(_FourBits):
+class MoEINT4(_Int4Module):
     "Several experts' linear layers from `hidden_dim` to `ffn_dim`, with frozen four-bit weights."
 
     def __init__(

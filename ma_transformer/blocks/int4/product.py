@@ -6,20 +6,21 @@
 __all__ = ['Operands', 'check_runs', 'last_int4_kernel', 'run_kernel', 'product']
 
 # %% ../../../nbs/blocks/int4/411_product.ipynb #c2
-import warnings
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from .format import dequantize_weights
 from ma_transformer.engine import (
     borrow,
-    cuda_obstacle,
+    choose_backend,
+    define_operator,
     execution,
     ma_core,
+    needs_autograd,
     needs_operator,
+    quick_apply,
     refuse_transforms,
     to_dlpack,
 )
@@ -69,10 +70,7 @@ def run_kernel(x: Tensor, operands: Operands, transposed: bool = False, kernel: 
     "`x @ W.T + bias`, or `x @ W` if `transposed`, unseen by autograd. `kernel` asks for one."
     global _last
     out = _result_for(x, operands.packed, transposed)
-    if not x.is_cpu and (obstacle := cuda_obstacle(x.get_device()) if x.is_cuda else f"x is on {x.device}"):
-        if kernel:
-            raise RuntimeError(f"the kernel {kernel!r} cannot run: {obstacle}")
-        warnings.warn(f"INT4 weights are dequantised for each call, which is slow: {obstacle}", stacklevel=2)
+    if not x.is_cpu and choose_backend("an INT4 layer", "cuda" if kernel else "auto", x) == "torch":
         _in_torch(x, operands, transposed, out)
         _last = "torch"
         return out
@@ -89,8 +87,7 @@ def run_kernel(x: Tensor, operands: Operands, transposed: bool = False, kernel: 
     return out
 
 # %% ../../../nbs/blocks/int4/411_product.ipynb #c7
-@torch.library.custom_op("ma_transformer::int4_product", mutates_args=())
-def _operator(
+def _run(
     x: Tensor,
     packed: Tensor,
     scales: Tensor,
@@ -112,7 +109,7 @@ def _gradient(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     return product(grad, Operands(*ctx.saved_tensors), not ctx.transposed), *[None] * 7
 
 
-_operator.register_fake(lambda x, packed, *rest: _result_for(x, packed, rest[-1]))
+_operator = define_operator("int4_product", _run, lambda x, packed, *rest: _result_for(x, packed, rest[-1]))
 _operator.register_autograd(_gradient, setup_context=_save)
 
 
@@ -131,15 +128,15 @@ class _Eager(torch.autograd.Function):
         raise NotImplementedError("an INT4 layer has no forward-mode derivative")
 
 
+_apply = quick_apply(_Eager)
+
+
 def product(x: Tensor, operands: Operands, transposed: bool = False) -> Tensor:
     "`run_kernel`, recorded for autograd."
     out: Tensor
     if needs_operator(x):
         out = _operator(x, *operands, transposed)
-        return out
-    refuse_transforms("an INT4 layer")
-    if (x.requires_grad and torch.is_grad_enabled()) or forward_ad._current_level >= 0:
-        out = _Eager.apply(x, *operands, transposed)  # type: ignore[no-untyped-call]
     else:
-        out = run_kernel(x, operands, transposed)
+        refuse_transforms("an INT4 layer")
+        out = _apply(x, *operands, transposed) if needs_autograd(x) else run_kernel(x, operands, transposed)
     return out

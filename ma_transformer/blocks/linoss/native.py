@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ...engine import borrow, execution, ma_core, needs_operator
+from ...engine import borrow, define_operator, execution, ma_core, needs_operator
 
 # %% ../../../nbs/blocks/linoss/438_native.ipynb #c4
 def _packed(signal: Tensor) -> Tensor:
@@ -83,10 +83,6 @@ def _backward(
     return dbu, dmodes, dstate
 
 # %% ../../../nbs/blocks/linoss/438_native.ipynb #c6
-_forward_op = torch.library.custom_op("ma_transformer::dlinoss", _forward, mutates_args=())
-_backward_op = torch.library.custom_op("ma_transformer::dlinoss_backward", _backward, mutates_args=())
-
-
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.set_materialize_grads(False)
     ctx.variant = inputs[0]
@@ -106,9 +102,11 @@ def _refuse(*_: Any) -> NoReturn:
     raise RuntimeError("the engine's scan cannot be differentiated twice; backend='torch' can")
 
 
-_forward_op.register_fake(lambda *arguments: _outputs(arguments[6]))
+_forward_op = define_operator("dlinoss", _forward, lambda *arguments: _outputs(arguments[6]))
 _forward_op.register_autograd(_differentiate, setup_context=_save)
-_backward_op.register_fake(lambda *arguments: _gradients(arguments[6], arguments[5]))
+_backward_op = define_operator(
+    "dlinoss_backward", _backward, lambda *arguments: _gradients(arguments[6], arguments[5])
+)
 _backward_op.register_autograd(_refuse)
 
 

@@ -6,7 +6,6 @@
 __all__ = ['run_dlinoss']
 
 # %% ../../../nbs/blocks/linoss/432_scan.ipynb #c2
-import warnings
 from typing import Literal, overload
 
 import torch
@@ -15,31 +14,9 @@ from torch import Tensor
 from .modes import VARIANTS, Modes
 from .native import scan_pairs
 from .reference import check_scan, log_step_dlinoss, segment_starts
-from ...engine import cuda_obstacle
+from ...engine import choose_backend
 
 # %% ../../../nbs/blocks/linoss/432_scan.ipynb #c4
-def _uses_engine(backend: str, bu: Tensor) -> bool:
-    if backend not in ("auto", "cpu", "cuda", "torch"):
-        raise ValueError(f"backend must be 'auto', 'cpu', 'cuda' or 'torch', not {backend!r}")
-    if backend in ("cpu", "cuda") and backend != bu.device.type:
-        raise ValueError(f"backend is {backend!r}, but bu is on {bu.device}")
-    if backend == "torch" or not bu.is_cuda or (backend == "auto" and torch.version.hip):
-        return bu.is_cpu and backend != "torch"
-    wide = bu.dtype == torch.complex128
-    if (obstacle := "the CUDA kernels have no complex128" if wide else _obstacle(bu.get_device())) is None:
-        return True
-    if backend == "cuda":
-        raise RuntimeError(f"backend 'cuda' cannot run: {obstacle}")
-    warnings.warn(f"run_dlinoss runs on the slower 'torch' back end: {obstacle}", stacklevel=3)
-    return False
-
-
-def _obstacle(index: int) -> str | None:
-    return (
-        None if torch.compiler.is_compiling() else cuda_obstacle(index)
-    )  # compiled, the kernel itself raises
-
-
 def _pairs(x: Tensor) -> Tensor:
     return torch.view_as_real(x.resolve_conj())
 
@@ -103,7 +80,7 @@ def run_dlinoss(
     "The position of every oscillator after every step, shaped like `bu`."
     modes = Modes(a_diag, g_diag, step)
     check_scan(variant, modes, bu, state, segments)
-    if _uses_engine(backend, bu) and bu.numel():
+    if choose_backend("run_dlinoss", backend, bu) != "torch" and bu.numel():
         out, last = _on_engine(variant, modes, bu, state, segments, return_state)
     else:
         wide = bu if bu.is_mps else bu.to(torch.complex128)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...engine import needs_operator
+from ...engine import define_operator, needs_operator
 
 # %% ../../../nbs/blocks/mhc/460_autograd.ipynb #c4
 @functools.cache
@@ -35,13 +35,12 @@ def _operator(further: str, shapes: _Call) -> Callable[[_Call], _Call]:
     "Registers a function of a list of tensors and `further` arguments. To tracers, None is an empty tensor."
 
     def register(run: _Call) -> _Call:
-        op = torch.library.custom_op(
-            f"ma_transformer::mhc_{run.__name__}",
+        op = define_operator(
+            f"mhc_{run.__name__}",
             lambda inputs, *rest: run([t if t.numel() else None for t in inputs], *rest),
-            mutates_args=(),
-            schema=f"(Tensor[] inputs{further}) -> Tensor[]",
+            shapes,
+            f"(Tensor[] inputs{further}) -> Tensor[]",
         )
-        op.register_fake(shapes)
 
         def call(inputs: list[Any], *rest: Any) -> Any:
             if needs_operator(inputs[0]):

@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 from .autograd import Post, Pre
 from ma_transformer.blocks.mhc.checks import (
-    check_backend,
-    check_beside,
+    BACKENDS,
     check_eps,
     check_flag,
+    check_operand,
     check_pre,
     check_streams,
     choose,
@@ -25,6 +25,7 @@ from ma_transformer.blocks.mhc.checks import (
 from .golden import arithmetic_dtype
 from .ops import mhc_forward_pre, mhc_post, mhc_sinkhorn
 from ...checks import check_count
+from ...engine import check_backend
 
 # %% ../../../nbs/blocks/mhc/450_layer.ipynb #c4
 class HyperConnection(nn.Module):
@@ -50,7 +51,7 @@ class HyperConnection(nn.Module):
         dim, streams = check_count(dim, "dim"), check_count(streams, "streams", 2)
         index, iters = check_count(index, "index", 0), check_count(iters, "iters")
         check_eps(norm_eps, hc_eps)
-        check_backend(backend)
+        check_backend(backend, BACKENDS)
         self.sublayer, self.dim, self.streams, self.backend = sublayer, dim, streams, backend
         self.constrained, self.iters, self.norm_eps, self.hc_eps = constrained, iters, norm_eps, hc_eps
         eye, width = torch.eye(streams), streams * dim
@@ -96,7 +97,7 @@ class HyperConnection(nn.Module):
         x, eps = x.contiguous(), [float(self.norm_eps), float(self.hc_eps)]
         h_in, h_post, h_res, relay = Pre.apply(x, *weights, None, "triton", eps, x.dtype, "relay")  # type: ignore[no-untyped-call]
         f_out = sublayer(h_in, *args, **kwargs)
-        check_beside(x, "f_out", f_out, h_in.shape, any_float=True)
+        check_operand(x, "f_out", f_out, h_in.shape, any_float=True)
         mixed: Tensor = Post.apply(x.detach(), f_out, h_post, h_res, self.iters * self.constrained, relay)  # type: ignore[no-untyped-call]
         return mixed
 

@@ -8,20 +8,20 @@ __all__ = ['mhc_forward_pre', 'mhc_backward_manual', 'mhc_sinkhorn', 'mhc_post']
 # %% ../../../nbs/blocks/mhc/456_ops.ipynb #c2
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from . import autograd, golden
 from ma_transformer.blocks.mhc.checks import (
+    BACKENDS,
     FLOATS,
-    check_backend,
-    check_beside,
     check_eps,
     check_flag,
+    check_operand,
     check_pre,
     check_streams,
     choose,
 )
 from ...checks import check_count
+from ...engine import needs_autograd
 
 # %% ../../../nbs/blocks/mhc/456_ops.ipynb #c4
 def mhc_forward_pre(
@@ -40,7 +40,6 @@ def mhc_forward_pre(
     "The sub-layer's input `h_in`, then `h_post` and the logits `h_res`."
     check_pre(x, phi, alpha, bias, gamma)
     check_eps(norm_eps, hc_eps)
-    check_backend(backend)
     outflag = check_flag(outflag, "outflag")
     if out_dtype not in (None, x.dtype, torch.float32):
         raise TypeError(f"out_dtype must be that of x ({x.dtype}) or torch.float32, not {out_dtype!r}")
@@ -49,8 +48,7 @@ def mhc_forward_pre(
         outputs = golden.forward(x, phi, alpha, bias, gamma, norm_eps, hc_eps, out_dtype)
         return (*outputs[:3], *(t.detach() for t in outputs[3:])) if outflag else outputs[:3]
     inputs = [x, phi, alpha, bias, gamma]
-    wanted = torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs)
-    if wanted or forward_ad._current_level >= 0 or torch._C._is_tracing():  # forward mode is refused there
+    if needs_autograd(*inputs) or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
         return tuple(autograd.Pre.apply(*inputs, backend, eps, out_dtype, "saved" if outflag else ""))  # type: ignore[no-untyped-call]
     return tuple(autograd.pre(inputs, backend, eps, out_dtype)[: 6 if outflag else 3])
 
@@ -76,14 +74,13 @@ def mhc_backward_manual(
     "`dx`, `dphi`, `dalpha`, `dbias` and `dgamma`, without autograd."
     check_pre(x, phi, alpha, bias, gamma)
     check_eps(norm_eps, hc_eps)
-    check_backend(backend)
     batch, seq, n, dim = x.shape
-    check_beside(x, "inv_rms", inv_rms, (batch, seq))
-    check_beside(x, "h_mix", h_mix, (batch, seq, n * n + 2 * n))
+    check_operand(x, "inv_rms", inv_rms, (batch, seq))
+    check_operand(x, "h_mix", h_mix, (batch, seq, n * n + 2 * n))
     for name, value in (("h_pre", h_pre), ("h_post", h_post), ("dh_post", dh_post)):
-        check_beside(x, name, value, (batch, seq, n))
-    check_beside(x, "dh_in", dh_in, (batch, seq, dim), any_float=True)
-    check_beside(x, "dh_res", dh_res, (batch, seq, n, n))
+        check_operand(x, name, value, (batch, seq, n))
+    check_operand(x, "dh_in", dh_in, (batch, seq, dim), any_float=True)
+    check_operand(x, "dh_res", dh_res, (batch, seq, n, n))
     inputs = x, phi, alpha, bias, inv_rms, h_mix, h_pre, h_post, dh_in, dh_post, dh_res, gamma
     with torch.no_grad():
         if (backend := choose(backend, x)) == "golden":
@@ -100,12 +97,11 @@ def mhc_sinkhorn(
     "Positive matrices whose rows sum to one, and whose columns nearly do."
     check_streams(h_res, "h_res")
     iters = check_count(iters, "iters")
-    check_backend(backend, ("golden", "triton"))
     if h_res.shape[2] != h_res.shape[3]:
         raise ValueError(f"h_res must hold square matrices, but has shape {list(h_res.shape)}")
     if h_res.dtype not in FLOATS[2:]:
         raise TypeError(f"h_res must be float32 or float64, not {h_res.dtype}")
-    if choose(backend, h_res) == "golden":
+    if choose(backend, h_res, BACKENDS[:2]) == "golden":
         return golden.sinkhorn(h_res, iters)
     projected: Tensor = autograd.Sinkhorn.apply(h_res, iters)  # type: ignore[no-untyped-call]
     return projected
@@ -121,12 +117,11 @@ def mhc_post(
 ) -> Tensor:
     "The new streams, shaped like `x`."
     check_streams(x)
-    check_backend(backend, ("golden", "triton"))
     batch, seq, n, dim = x.shape
-    check_beside(x, "f_out", f_out, (batch, seq, dim), any_float=True)
-    check_beside(x, "h_post", h_post, (batch, seq, n))
-    check_beside(x, "h_res", h_res, (batch, seq, n, n))
-    if choose(backend, x) == "golden":
+    check_operand(x, "f_out", f_out, (batch, seq, dim), any_float=True)
+    check_operand(x, "h_post", h_post, (batch, seq, n))
+    check_operand(x, "h_res", h_res, (batch, seq, n, n))
+    if choose(backend, x, BACKENDS[:2]) == "golden":
         return golden.post(x, f_out, h_post, h_res)
     mixed: Tensor = autograd.Post.apply(x, f_out, h_post, h_res, 0, None)  # type: ignore[no-untyped-call]
     return mixed

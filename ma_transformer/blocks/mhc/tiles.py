@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ...engine import current_stream
+
 # %% ../../../nbs/blocks/mhc/462_tiles.ipynb #c4
 class Tile(NamedTuple):
     "What one program of a kernel holds at a time."
@@ -105,7 +107,7 @@ def launch(
         kinds = [p and (t.dtype, p % 16) for t, p in zip(tensors, pointers, strict=True)]
         key = (kernel.fn, device, tile, constants, *kinds)
         if compiled := _compiled.get(key):
-            compiled[grid](*pointers, *rest, stream=torch._C._cuda_getCurrentRawStream(device))
+            compiled[grid](*pointers, *rest, stream=current_stream(device))
         else:
             _compiled[key] = kernel[grid](*tensors, *rest, num_warps=tile.warps, num_stages=tile.stages)
 

@@ -9,7 +9,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import ma_transformer as mt
-from ma_transformer.attn.arguments import Timeline
+from ma_transformer.attn.arguments import Positions
 from ma_transformer.attn.tiled import live_tiles
 
 
@@ -67,13 +67,13 @@ def test_exported_and_traced_layers_still_attend():
 def test_the_torch_back_end_visits_only_tiles_that_it_needs():
     seq = 128 * 100
     times, segments = torch.arange(seq), torch.arange(seq) // 256
-    for timeline, tiles in [
-        (Timeline(mt.Window(127), None, None), 199),
-        (Timeline(mt.TimeWindow(127), times, None), 199),
-        (Timeline(mt.Dense(), None, segments), 200),
-        (Timeline(mt.Global(1) & mt.Causal(), None, None), 100),
+    for positions, tiles in [
+        (Positions(mt.Window(127), None, None), 199),
+        (Positions(mt.TimeWindow(127), times, None), 199),
+        (Positions(mt.Dense(), None, segments), 200),
+        (Positions(mt.Global(1) & mt.Causal(), None, None), 100),
     ]:
-        assert sum(map(len, live_tiles(timeline, seq, seq).values())) == tiles
+        assert sum(map(len, live_tiles(positions, seq, seq).values())) == tiles
 
 
 MILLION_TICKS = """

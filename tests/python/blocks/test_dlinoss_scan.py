@@ -87,7 +87,7 @@ def test_only_the_torch_back_end_has_second_derivatives():
         ({"state": torch.ones(2, 3) + 0j}, r"state must have shape \[2, 2, 3\]"),
         ({"segments": torch.zeros(2, 5, dtype=torch.int64)}, r"segments must have shape \[5, 2\] or \[5\]"),
         ({"segments": torch.zeros(5)}, "segments must be a whole-number"),
-        ({"backend": "cuda"}, "backend is 'cuda', but bu is on cpu"),
+        ({"backend": "cuda"}, "backend 'cuda' cannot run"),
         ({"backend": "fast"}, "backend must be"),
     ],
 )
