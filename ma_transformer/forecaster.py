@@ -16,7 +16,8 @@ import torch
 from .data.export import Destination, write_tables
 from .data.folder import TickFolder, in_tables
 from .engine import pick_device
-from .model.bundle import Bundle, load_bundle, output_names, save_bundle
+from .model.bundle import Bundle, load_bundle, save_bundle
+from .model.config import layer_mixers
 from .model.inference import predict_tables
 from .model.quantize import int4_settings, quantize_network
 from .stream.live import MAX_CACHE, Stream
@@ -34,7 +35,7 @@ class Forecaster(Bundle):
     @property
     def outputs(self) -> list[str]:
         "The columns of a forecast."
-        return output_names(self.horizons, self.labels)
+        return self.target.names(self.horizons)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -101,12 +102,9 @@ def _about(model: Bundle) -> str:
     weights = sum(weight.numel() for weight in network.parameters())
     for name, buffer in network.named_buffers():  # quantised layers keep theirs as buffers
         weights += {"packed_weights": 2, "bias": 1}.get(name.rpartition(".")[2], 0) * buffer.numel()
-    mixers = {
-        "attention": str(config.pattern),
-        "linoss": "oscillators",
-        "hybrid": f"oscillators and {config.pattern}",
-    }
-    facts = [f"{weights:,} weights", mixers[config.mixer]]
+    words = {"attention": str(config.pattern), "linoss": "oscillators"}
+    mixers = dict.fromkeys(words.get(name, name) for name in layer_mixers(config))
+    facts = [f"{weights:,} weights", " and ".join(mixers)]
     if int4_settings(network):
         facts.append("quantised to INT4")
     if config.residual == "mhc":

@@ -11,8 +11,10 @@ import torch
 import ma_transformer as mt
 from ma_transformer.blocks import HyperConnection
 from ma_transformer.data.schema import check_ticks
-from ma_transformer.features.signals import fit_features
+from ma_transformer.features.scalers import fit_features
+from ma_transformer.features.targets import Change
 from ma_transformer.model.network import Network
+from ma_transformer.train.task import fit_task
 
 # Real vendors' files, which may not be passed on. The tests that need them skip without.
 SAMPLE_DATA = Path(os.environ.get("MA_SAMPLE_DATA", Path(__file__).resolve().parents[2] / "shared" / "data"))
@@ -70,6 +72,10 @@ def quick_fit(ticks, horizons=(10, 50), *, config=None, **settings):
 @functools.cache
 def small_model(labels="change", **config):
     return quick_fit(mt.simulate_ticks(6000), labels=labels, config={"layers": 2} | config)
+
+
+def change_task(ticks, horizons=(10,)):
+    return fit_task(ticks, fit_features(ticks), horizons, Change())
 
 
 def gap(found, expected):

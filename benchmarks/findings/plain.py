@@ -8,7 +8,7 @@ from sklearn.linear_model import RidgeCV
 
 import ma_transformer as mt
 from ma_transformer.data.schema import book_levels, time_ns
-from ma_transformer.features.labels import make_labels
+from ma_transformer.features.targets import make_labels
 
 HORIZONS, _SPANS = (10, 50, 100), (4, 16, 64, 256)
 

@@ -108,4 +108,11 @@ std::unique_ptr<Branch> make_attention(Builder& builder, const std::string& bloc
 std::unique_ptr<Branch> make_oscillators(Builder& builder, const std::string& block);
 std::unique_ptr<Branch> make_feed_forward(Builder& builder, const std::string& block);
 
+// As `MIXERS` in ma_transformer/model/mixers.py.
+struct MixerKind {
+  const char* name;
+  std::unique_ptr<Branch> (*make)(Builder& builder, const std::string& block);
+};
+inline constexpr MixerKind kMixers[] = {{"attention", make_attention}, {"linoss", make_oscillators}};
+
 }  // namespace ma_core::stream

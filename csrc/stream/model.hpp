@@ -5,6 +5,7 @@
 
 #include "stream/features.hpp"
 #include "stream/network.hpp"
+#include "stream/outputs.hpp"
 
 namespace ma_core::stream {
 
@@ -12,21 +13,14 @@ class Model {
  public:
   Model(Bundle bundle, Precision precision);
 
-  // From the network's outputs to a forecast.
-  void decode(const float* outputs, double unit, double* forecast) const;
-
   const std::string isa;
   const cpu::StreamKernels& kernels;
   const Features features;
+  const Outputs outputs;
   Weights weights;
   MemoryPlan plan;
   std::optional<Network> network;
-  std::vector<std::string> outputs;
   uint32_t fingerprint;  // of all that a snapshot's meaning depends on
-
- private:
-  bool classes_;
-  std::vector<double> scales_;
 };
 
 }  // namespace ma_core::stream

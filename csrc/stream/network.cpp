@@ -5,12 +5,23 @@
 namespace ma_core::stream {
 namespace {
 
-// As in ma_transformer/model/config.py.
-int recurrent_layers(const Setting& config, int layers) {
-  const std::string mixer = config.has("mixer") ? config["mixer"].text() : "attention";
-  MA_REQUIRE(mixer == "attention" || mixer == "linoss" || mixer == "hybrid",
-             "config.mixer must be attention, linoss or hybrid");
-  return mixer == "linoss" ? layers : mixer == "hybrid" ? layers / 2 : 0;
+// As `layer_mixers` in ma_transformer/model/config.py.
+std::string mixer_name(const Setting& config, int layer, int layers) {
+  if (!config.has("mixer")) return "attention";
+  if (std::holds_alternative<Setting::List>(config["mixer"].value)) {
+    MA_REQUIRE(config["mixer"].children.size() == size_t(layers),
+               "config.mixer must name one for each layer");
+    return config["mixer"].children[layer].text();
+  }
+  const std::string& name = config["mixer"].text();
+  return name != "hybrid" ? name : layer < layers / 2 ? "linoss" : "attention";
+}
+
+std::unique_ptr<Branch> make_mixer(Builder& builder, const std::string& name, const std::string& block) {
+  for (const MixerKind& kind : kMixers) {
+    if (kind.name == name) return kind.make(builder, block);
+  }
+  throw std::invalid_argument(join("config.mixer names ", printable(name), ", which the stream lacks"));
 }
 
 }  // namespace
@@ -19,14 +30,15 @@ Network::Network(Builder& builder, int inputs, int outputs)
     : width_(builder.width),
       inputs_(inputs),
       outputs_(outputs),
-      layers_(static_cast<int>(builder.config["layers"].integer(1, 128))),
-      recurrent_layers_(recurrent_layers(builder.config, layers_)) {
+      layers_(static_cast<int>(builder.config["layers"].integer(1, 128))) {
   embed_ = make_linear(builder, "embed", inputs, width_);
   residual_ = make_residual(builder);
   for (int layer = 0; layer < layers_; ++layer) {
     const std::string block = join("blocks.", layer);
     residual_->connect(builder, block + ".connections.0");
-    branches_.push_back((layer < recurrent_layers_ ? make_oscillators : make_attention)(builder, block));
+    const std::string mixer = mixer_name(builder.config, layer, layers_);
+    attention_layers_ += mixer == "attention";
+    branches_.push_back(make_mixer(builder, mixer, block));
     residual_->connect(builder, block + ".connections.1");
     branches_.push_back(make_feed_forward(builder, block));
   }

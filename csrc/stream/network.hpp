@@ -9,7 +9,7 @@ class Network {
  public:
   Network(Builder& builder, int inputs, int outputs);
 
-  int attention_layers() const { return layers_ - recurrent_layers_; }
+  int attention_layers() const { return attention_layers_; }
   // Where the tick's inputs go before `apply`.
   float* inputs(const Step& step) const { return step[regressors_]; }
   const float* apply(const Step& step) const;
@@ -17,7 +17,7 @@ class Network {
  private:
   void add_taps(const Step& step) const;
 
-  int width_, inputs_, outputs_, layers_, recurrent_layers_;
+  int width_, inputs_, outputs_, layers_, attention_layers_ = 0;
   std::unique_ptr<Linear> embed_, head_, linear_path_;
   std::unique_ptr<Residual> residual_;
   std::vector<std::unique_ptr<Branch>> branches_;  // each block's mixer, then its feed-forward layer

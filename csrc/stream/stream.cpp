@@ -19,7 +19,7 @@ struct Stream::State {
       : history(model.plan.history, max_cache),
         scratch(model.plan.scratch_floats),
         carried(model.plan.carried_floats),
-        forecast(model.outputs.size()) {
+        forecast(model.outputs.names().size()) {
     model.features.reset(features);
   }
 
@@ -42,7 +42,7 @@ Stream& Stream::operator=(Stream&&) noexcept = default;
 Stream::~Stream() = default;
 
 const std::vector<std::string>& Stream::columns() const { return model_->features.columns(); }
-const std::vector<std::string>& Stream::outputs() const { return model_->outputs; }
+const std::vector<std::string>& Stream::outputs() const { return model_->outputs.names(); }
 int64_t Stream::ticks() const { return state_->history.ticks(); }
 
 const std::vector<double>& Stream::push(int64_t time_ns, const double* values, size_t count) {
@@ -58,7 +58,7 @@ const std::vector<double>& Stream::push(int64_t time_ns, const double* values, s
   const Step step{model.kernels, state.history, state.scratch.data(), state.carried.data()};
   const double unit =
       model.features.advance(state.features, model.kernels, values, first, wait, model.network->inputs(step));
-  model.decode(model.network->apply(step), unit, state.forecast.data());
+  model.outputs.decode(model.network->apply(step), unit, state.forecast.data());
   return state.forecast;
 }
 

@@ -36,9 +36,10 @@ from .timing import Step
 from ..data.schema import time_ns
 from ..data.simulate import simulate_ticks
 from ..extras import require
-from ..features.signals import Featurizer
+from ..features.inputs import Featurizer
 from ..forecaster import Forecaster
 from ..model.config import ModelConfig
+from ..model.mixers import Context
 from ..train.fit import fit
 
 # %% ../../nbs/bench/874_stream.ipynb #c4
@@ -116,17 +117,18 @@ class _OneTick(nn.Module):
     def __init__(self, network: Any, lags: Tensor) -> None:
         super().__init__()
         self.network = network
-        self.biases = [-block.slopes[None, :, None, None] * lags for block in self.network.blocks]
+        self.biases = [-block.mixer.slopes[None, :, None, None] * lags for block in network.encoder.blocks]
 
     def forward(self, x: Tensor, *caches: Tensor) -> tuple[Tensor, ...]:
-        h, new = self.network.embed(x), []
-        for n, (block, bias) in enumerate(zip(self.network.blocks, self.biases, strict=True)):
-            q, k, v = block.attention.qkv(block.norm(h)).view(3, 1, block.attention.heads, 1, -1)
+        h, new = self.network.encoder.embed(x), []
+        for n, (block, bias) in enumerate(zip(self.network.encoder.blocks, self.biases, strict=True)):
+            attention = block.mixer.attention
+            q, k, v = attention.qkv(block.norm(h)).view(3, 1, attention.heads, 1, -1)
             mixed = nn.functional.scaled_dot_product_attention(q, caches[2 * n], caches[2 * n + 1], bias)
-            h = h + block.attention.out(mixed.view(1, -1))
+            h = h + attention.out(mixed.view(1, -1))
             h = h + block.feed_forward(block.norm(h))
             new += [k, v]
-        return self.network.head(self.network.norm(h)), *new
+        return self.network.head(self.network.encoder.norm(h)), *new
 
 
 @torch.no_grad()
@@ -135,12 +137,12 @@ def _last_tick(model: Forecaster, ticks: pd.DataFrame) -> tuple[nn.Module, list[
     network: Any = model.network
     x, last = torch.from_numpy(Featurizer(model.features)(ticks)[0])[None], torch.tensor(len(ticks) - 1)
     seen = model.config.pattern.sees(last, torch.arange(len(ticks))).nonzero()[:, 0]
-    h, arguments = network.embed(x), [x[0, -1:]]
-    for block in network.blocks:
-        keys_and_values = block.attention.project(block.norm(h))[1:]
+    h, arguments = network.encoder.embed(x), [x[0, -1:]]
+    for block in network.encoder.blocks:
+        keys_and_values = block.mixer.attention.project(block.norm(h))[1:]
         arguments += [part[:, seen].transpose(1, 2).contiguous() for part in keys_and_values]
-        h = block(h, None, None)
-    return _OneTick(network, last - seen).eval(), arguments, network.head(network.norm(h))[0, -1:]
+        h, _ = block(h, Context(), None)
+    return _OneTick(network, last - seen).eval(), arguments, network.head(network.encoder.norm(h))[0, -1:]
 
 
 def _in_onnx_runtime(module: nn.Module, arguments: list[Tensor]) -> Callable[[], Any]:

@@ -33,9 +33,13 @@ from .peers import Attend, chunks, flex, full_mask
 from .timing import Step, breakdown, host_wait
 from .workloads import Workload, make_sparsity
 from ..data.simulate import simulate_ticks
+from ..features.scalers import fit_features
+from ..features.targets import Change
 from ..model.config import ModelConfig
-from ..model.network import Block, Network
-from ..train.batches import Examples, Task, batches, crop_length, fit_task
+from ..model.mixers import Attention
+from ..model.network import Network
+from ..train.batches import SHORT_CROP, batches
+from ..train.task import Examples, Task, fit_task
 from ..train.trainer import Trainer
 
 # %% ../../nbs/bench/870_train.ipynb #c4
@@ -60,7 +64,7 @@ class _OnPeer(nn.Module):
         return out
 
 # %% ../../nbs/bench/870_train.ipynb #c6
-def _layer_error(layer: nn.Module, original: Block, shape: tuple[int, int, int], seed: int) -> float:
+def _layer_error(layer: nn.Module, original: Attention, shape: tuple[int, int, int], seed: int) -> float:
     device, slopes = original.slopes.device, original.slopes
     x, upstream = torch.randn(2, *shape, device=device, generator=torch.Generator(device).manual_seed(seed))
     with torch.autocast(device.type, torch.bfloat16, enabled=x.is_cuda):
@@ -79,7 +83,7 @@ _CONFIG, _HORIZONS, _RATE = ModelConfig(), (10, 50, 100), 1e-4
 
 def _examples(device: torch.device, seed: int) -> tuple[Task, Examples]:
     ticks = simulate_ticks(20_000, seed).assign(session=0)
-    task = fit_task(ticks, _HORIZONS, "change")
+    task = fit_task(ticks, fit_features(ticks), _HORIZONS, Change())
     return task, Examples(*(values.to(device) for values in task.examples(ticks)))
 
 
@@ -88,26 +92,26 @@ def _step(who: str, task: Task, pool: Examples, workload: Workload, seed: int, p
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = Network(_CONFIG, task.features, task.outputs).to(device)
-    blocks: list[Any] = list(network.blocks)
-    original = copy.deepcopy(blocks[0])
+    mixers: list[Any] = [module for module in network.modules() if isinstance(module, Attention)]
+    original = copy.deepcopy(mixers[0])
     if who != "ours":  # every block has the same slopes, so one compiled peer serves them all
         attend = _PEERS[who](workload, make_sparsity(workload, device), device, original.slopes)
-        for block in blocks:
-            block.attention = _OnPeer(block.attention, attend)
+        for mixer in mixers:
+            mixer.attention = _OnPeer(mixer.attention, attend)
     trainer, rng = Trainer(network, task, device), np.random.default_rng(seed)
 
     def crops() -> Iterator[Any]:
         while True:
             yield rng.integers(len(pool.x) - workload.seq, size=(workload.batch, 1)) + np.arange(workload.seq)
 
-    feed = batches(pool, crops(), task.features, _CONFIG.dropout, rng)
+    feed = batches(pool, crops(), task, _CONFIG.dropout, rng)
     shape = (workload.batch, workload.seq, _CONFIG.width)
 
     def call() -> Tensor:
         return trainer.step(next(feed), _RATE)
 
     def error() -> float:
-        found = _layer_error(blocks[0].attention, original, shape, seed)
+        found = _layer_error(mixers[0].attention, original, shape, seed)
         return found if call().isfinite() else float("nan")
 
     return Step(call, error, host_wait(device))
@@ -129,7 +133,7 @@ def train_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
 
     def case(name: str, ticks: int) -> Case:
         (task, pool), window = examples(), cast(Window, _CONFIG.pattern)
-        seq, dtype = crop_length(window, pool), "bfloat16" if device.type == "cuda" else "float32"
+        seq, dtype = SHORT_CROP, "bfloat16" if device.type == "cuda" else "float32"
         workload = Workload(
             -(-ticks // seq),
             seq,

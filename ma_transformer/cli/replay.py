@@ -17,7 +17,7 @@ from typer import Option
 from .common import Files, Model, open_or_read, reads_ticks
 from ..data.folder import TickFolder, in_tables
 from ..data.schema import is_simulated, session_starts, time_ns
-from ..features.signals import read_columns
+from ..features.inputs import read_columns
 from ..forecaster import load
 from ..stream.live import MAX_CACHE, Stream
 

@@ -10,7 +10,7 @@ __all__ = ['FI2010', 'TickFolder', 'best_forecast', 'make_labels', 'UEA', 'TimeS
 # %% ../../nbs/data/232_api.ipynb #c2
 from .folder import TickFolder
 from .simulate import best_forecast
-from ..features.labels import make_labels
+from ..features.targets import make_labels
 from ..readers.vendors.fi2010 import FI2010
 from ..series.collate import coeff_collate, infinite, pad_collate, path_collate
 from ma_transformer.series.transforms import (

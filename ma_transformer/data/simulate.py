@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..checks import check_count, check_number
+from .horizons import check_horizons, horizon_of, price_change
 from ma_transformer.data.schema import (
     DAY,
     SIMULATED,
@@ -23,7 +24,6 @@ from ma_transformer.data.schema import (
     session_starts,
     utc_times,
 )
-from ..features.labels import check_horizons, horizon_of, make_labels
 
 # %% ../../nbs/data/204_simulate.ipynb #c4
 _SWEEP, _JOIN, _ODD_LOT = 0.05, 0.5, 0.1  # the last two are chances among ticks that are not sweeps
@@ -190,6 +190,6 @@ def best_forecast(ticks: pd.DataFrame, horizons: Iterable[int] | int = (10, 50, 
 def best_score(ticks: pd.DataFrame, horizons: Iterable[int] | int = (10, 50, 100)) -> "pd.Series[float]":
     "The IC of `best_forecast` on these rows, which a model can beat only by luck; 0 with no signal."
     forecast = best_forecast(ticks, horizons).reset_index(drop=True)
-    moves = make_labels(ticks, map(horizon_of, forecast)).reset_index(drop=True)
+    moves = {name: pd.Series(price_change(ticks, horizon_of(name))) for name in forecast}
     scores = {name: forecast[name].corr(moves[name]) if forecast[name].any() else 0.0 for name in forecast}
     return pd.Series(scores, name="ic")

@@ -46,8 +46,8 @@ def quantize_network(network: Network, group_size: int | None) -> Network:
     count_groups(128, group_size)
     if int4_settings(network):
         raise ValueError("this model is quantised already; start from the float32 one")
-    if (width := network.embed.out_features) % 2:
+    if (width := network.encoder.width) % 2:
         raise ValueError(f"only a model of even width can be quantised, and this one has {width}")
     network = copy.deepcopy(network).eval().requires_grad_(False)
-    _swap(network.blocks, group_size)
+    _swap(network.encoder.get_submodule("blocks"), group_size)
     return network

@@ -15,12 +15,15 @@ from numpy.typing import NDArray
 
 from ..checks import check_seed
 from ..data.folder import TickFolder, in_tables
+from ..data.horizons import Horizon, check_horizons
 from ..engine import pick_device
-from ..features.labels import Horizon, check_horizons
-from ..features.signals import Featurizer
+from ..features.inputs import Featurizer
+from ..features.scalers import fit_features
+from ..features.targets import find_target
 from .deeplob import fit_deeplob
-from ..train.batches import POOL_ROWS, Examples, Pools, Task, fit_task
 from ..train.overlap import warn_of_overlap
+from ..train.pools import POOL_ROWS, Pools
+from ..train.task import Examples, Task, fit_task
 
 # %% ../../nbs/research/605_baselines.ipynb #c4
 Floats = NDArray[np.float32]
@@ -73,8 +76,8 @@ _LEARNERS: dict[str, Callable[[Task, Labelled, Labelled, int], Learnt]] = {
 
 # %% ../../nbs/research/605_baselines.ipynb #c6
 def _labelled(examples: Examples, column: int) -> Labelled:
-    known = ~examples.y[:, column].isnan()
-    return examples.x[known].numpy(), examples.y[known, column].numpy()
+    known = ~examples.values[:, column].isnan()
+    return examples.x[known].numpy(), examples.values[known, column].numpy()
 
 
 def check_baselines(which: Iterable[str] | str) -> list[str]:
@@ -98,7 +101,7 @@ def fit_baselines(
 ) -> Callable[[pd.DataFrame], dict[str, pd.DataFrame]]:
     "A function from one checked table after another to each baseline's forecast."
     train, valid = Pools(train, "train").pool(), Pools(valid, "valid", POOL_ROWS // 4).pool()
-    task = fit_task(train, horizons, labels, features)
+    task = fit_task(train, fit_features(train, features), horizons, find_target(labels))
     parts, learnt = (task.examples(train), task.examples(valid)), dict[str, list[Learnt]]()
     for n in range(len(horizons)):
         past, recent = (_labelled(part, n) for part in parts)

@@ -15,11 +15,11 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from ..data.horizons import Horizon
 from ..data.schema import book_columns, book_levels, mid_price, session_starts
 from ..engine import pick_device
-from ..features.labels import Horizon, make_labels
 from ..features.signals import MAX_LEVELS
-from ..model.bundle import output_names
+from ..features.targets import Classes, make_labels
 from ..train.graphs import Graphed
 
 # %% ../../nbs/research/610_deeplob.ipynb #c4
@@ -152,7 +152,7 @@ def fit_deeplob(
         logits = _logits(best, _Windows(ticks, levels, spread, lot, device))
         chances = logits.double().unflatten(1, (-1, 3)).softmax(2).flatten(1).cpu().numpy()
         chances[np.isnan(mid_price(ticks))] = np.nan
-        forecast = pd.DataFrame(chances, ticks.index, output_names(horizons, "classes"))
+        forecast = pd.DataFrame(chances, ticks.index, Classes().names(horizons))
         forecast.attrs = dict(training.items())
         return forecast
 

@@ -16,18 +16,9 @@ from numpy.typing import NDArray
 from ..checks import check_number
 from ..data.folder import TickFolder
 from ..data.forecasts import aligned, top_of_book
+from ..data.horizons import Horizon, horizon_of, rows_ahead
 from ..data.schema import is_simulated
-from ma_transformer.features.labels import (
-    CLASSES,
-    THRESHOLD,
-    Horizon,
-    check_kind,
-    classify,
-    horizon_of,
-    known_part,
-    labelled_change,
-    rows_ahead,
-)
+from ..features.targets import CLASSES, THRESHOLD, Change, classify, find_target
 
 # %% ../../nbs/research/600_evaluate.ipynb #c4
 Floats = NDArray[np.float64]
@@ -102,13 +93,13 @@ def _line(parts: list[Floats], columns: list[str]) -> dict[str, Any]:
 
 # %% ../../nbs/research/600_evaluate.ipynb #72ab2030
 def _outcomes(
-    forecast: pd.DataFrame, ticks: pd.DataFrame, horizon: Horizon, kind: str, threshold: float
+    forecast: pd.DataFrame, ticks: pd.DataFrame, horizon: Horizon, target: Change, threshold: float
 ) -> pd.DataFrame:
-    change = labelled_change(ticks, horizon, kind)
+    change = target.values(ticks, horizon)
     rows: dict[str, Any] = {"change": change, "label": classify(change, ticks, threshold)}
     rows |= {"ahead": rows_ahead(ticks, horizon) - np.arange(len(ticks)), "past": 0, "confidence": 0}
-    if kind in ("deeplob", "tlob"):
-        rows["past"] = np.nan_to_num(classify(known_part(ticks, horizon, kind), ticks, threshold))
+    if target.leaks:
+        rows["past"] = np.nan_to_num(classify(target.known_part(ticks, horizon), ticks, threshold))
     if f"h{horizon}" in forecast:
         rows["forecast"] = forecast[f"h{horizon}"].to_numpy()
         rows["call"] = classify(rows["forecast"], ticks, threshold / 2)
@@ -156,7 +147,8 @@ class Tally:
     def add(self, forecast: "pd.DataFrame | pd.Series[float]", ticks: pd.DataFrame) -> "Tally":
         "Count the forecast of a checked table."
         frame = aligned(forecast, ticks)
-        self.labels = check_kind(self.labels or forecast.attrs.get("labels", "change"))
+        self.labels = self.labels or forecast.attrs.get("labels", "change")
+        self._target = find_target(self.labels)
         horizons = dict.fromkeys(map(horizon_of, frame.columns))
         changes = [f"h{horizon}" in frame for horizon in horizons]
         if any(changes) != all(changes):
@@ -164,7 +156,7 @@ class Tally:
         self._changes, self._simulated = all(changes), is_simulated(ticks)
         groups = None if self.by is None else _groups(ticks, self.by)
         for horizon in horizons:
-            rows = _outcomes(frame, ticks, horizon, self.labels, self.threshold)
+            rows = _outcomes(frame, ticks, horizon, self._target, self.threshold)
             sums = self._sums.setdefault(horizon, {})
             for key, part in (
                 [(None, rows)] if groups is None else rows.groupby(groups, observed=True, dropna=False)
@@ -177,7 +169,7 @@ class Tally:
 
     def table(self) -> pd.DataFrame:
         main = ["ic", "r2", "f1", "mcc"] if self._changes else ["ic", "f1", "mcc"]
-        columns = [*main, "f1_majority", *["f1_past_only"] * (self.labels in ("deeplob", "tlob"))]
+        columns = [*main, "f1_majority", *["f1_past_only"] * self._target.leaks]
         columns += ["slope" if self._changes else "ece"]
         columns += [f"{name}_{end}" for name in main for end in ("low", "high")]
         lines = {

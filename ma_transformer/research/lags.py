@@ -16,8 +16,9 @@ from torch import Tensor
 from ..attn.lags import weights_by_lag
 from ..attn.layers import MultiheadAttention
 from ..data.schema import check_ticks, session_starts, time_ns
-from ..features.signals import Featurizer
+from ..features.inputs import Featurizer
 from ..forecaster import Forecaster
+from ..model.config import layer_mixers
 
 # %% ../../nbs/research/620_lags.ipynb #c4
 _ROWS, _QUERIES = 2**15, 128
@@ -52,13 +53,14 @@ def attention_by_lag(model: Forecaster, ticks: pd.DataFrame) -> pd.DataFrame:
     layers = [module for module in model.network.modules() if isinstance(module, MultiheadAttention)]
     hooks = [layer.register_forward_pre_hook(record, with_kwargs=True) for layer in layers]
     try:
-        model.network.encode(x[None], times[None])
+        model.network.encoder(x[None], times[None])
     finally:
         for hook in hooks:
             hook.remove()
+    numbers = [n for n, name in enumerate(layer_mixers(model.config), 1) if name == "attention"]
     columns = {
         f"layer {n}, head {m}": heads[head]
-        for n, heads in enumerate(found, model.network.recurrent_layers + 1)
+        for n, heads in zip(numbers, found, strict=False)
         for m, head in enumerate(heads, 1)
     }
     return pd.DataFrame(columns)

@@ -73,7 +73,7 @@ def _verdict(study: Study) -> str:
 
 
 def _scores(study: Study) -> Iterator[str]:
-    leaky = study.model.labels in ("deeplob", "tlob")
+    leaky = study.model.target.leaks
     target = "the difference of averages behind its label" if leaky else "the change of the mid that followed"
     yield _text("h2", "Scores on the test ticks")
     yield _text(

@@ -18,10 +18,10 @@ import pandas as pd
 
 from ..data.folder import Either, TickFolder, in_tables
 from ..data.folds import fold_table, walk_forward
+from ..data.horizons import Horizon, check_horizons
 from ..data.schema import is_simulated
 from ..data.simulate import best_forecast
 from ..data.splits import split
-from ..features.labels import Horizon, check_horizons
 from ..forecaster import Forecaster
 from ..model.inference import predict_tables
 from .baselines import check_baselines, fit_baselines
@@ -111,15 +111,15 @@ class _Test:
                 self.scores[name].add(values, table)
             for tally in self.breakdowns.values():
                 tally.add(forecast, table)
-            for name in forecast.columns if model.labels == "change" else ():
+            for name in forecast.columns if model.target.tradable else ():
                 result, earlier = backtest(forecast[name], table, **costs), self.backtests.get(name)
                 self.backtests[name] = joined(earlier, result) if earlier else result
 
 
-def _cautions(scores: pd.DataFrame, labels: str) -> Iterator[str]:
+def _cautions(scores: pd.DataFrame, leaks: bool) -> Iterator[str]:
     "What a reader must know before comparing the scores."
     ours = scores[scores.index.get_level_values("method") == "model"]
-    if labels in ("deeplob", "tlob"):
+    if leaks:
         model, past = ours[["f1", "f1_past_only"]].mean()
         yield (
             "These labels leak: part of each is already known, so their scores are not those of a forecast. "
@@ -186,6 +186,6 @@ def run_study(
         backtests=tested.backtests,
         costs=costs,
         attention=attention_by_lag(model, test[:_TEST_ROWS]),
-        notes=[cut] * (len(test) > _TEST_ROWS) + list(_cautions(every, model.labels)),
+        notes=[cut] * (len(test) > _TEST_ROWS) + list(_cautions(every, model.target.leaks)),
         seconds={name: round(total, 2) for name, total in seconds.items()},
     )

@@ -22,7 +22,7 @@ from ..checks import check_count
 from ..data.folder import TickFolder, in_tables
 from ..data.schema import BOOK_FIELDS, session_starts, time_ns
 from ..engine import ma_core
-from ..features.signals import Features, read_columns
+from ..features.inputs import Features, read_columns
 from ..model.bundle import Bundle, describe
 from ..model.inference import NO_SIZES, lacks_sizes
 from ..model.quantize import int4_settings
@@ -36,7 +36,7 @@ def _packed(bundle: Bundle, half: bool) -> ma_core._StreamModel:
         raise TypeError(f"model must be what fit or load returned, not {type(bundle).__name__}")
     text = json.dumps(describe(bundle) | {"training": None})
     tensors = safetensors.torch.save(
-        {name: tensor.cpu().contiguous() for name, tensor in bundle.network.state_dict().items()}
+        {name: tensor.cpu().contiguous() for name, tensor in bundle.network.stored_tensors().items()}
     )
     key = hashlib.sha256(text.encode() + tensors).digest(), half, ma_core._build_info()["isa"]
     if (packed := _PACKED.get(key)) is None:

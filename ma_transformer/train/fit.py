@@ -23,27 +23,22 @@ from tqdm import tqdm
 from ..attn.dispatch import backends, last_backend
 from ..checks import check_count, check_number, check_seed
 from ..data.folder import TickFolder
+from ..data.horizons import Horizon, check_horizons
 from ..data.schema import is_simulated
-from ..features.labels import Horizon, check_horizons, check_kind
+from ..features.scalers import choose_features, fit_scalers
+from ..features.targets import find_target
 from ..forecaster import Forecaster
-from ..model.bundle import check_path
-from ..model.config import ModelConfig
-from ..model.inference import run_network
+from ..model.config import ModelConfig, layer_mixers
+from ..model.container import check_path
+from ..model.inference import NetworkRunner
 from ..model.network import Network
-from ..model.oscillators import LONGEST_MEMORY
-from ma_transformer.train.batches import (
-    Examples,
-    Pools,
-    Task,
-    batches,
-    crop_length,
-    crop_rows,
-    fit_task,
-)
-from .blend import blend, fit_blend, fit_ridge, parts, ticks_per_observation
-from .checkpoints import name_run, resume_checkpoint, save_checkpoint
+from .batches import batches, crop_length, crop_rows
+from .blend import blend, blend_parts, fit_blend, fit_ridge, ticks_per_observation
+from .checkpoints import name_run, read_checkpoint, save_checkpoint
 from .overlap import warn_of_overlap
-from .trainer import Trainer, agreed, join_processes, process_rank
+from .pools import Pools
+from .task import Examples, Task, fit_task
+from .trainer import Trainer, broadcast, join_processes, process_rank
 
 # %% ../../nbs/train/550_fit.ipynb #c4
 _TICKS_TO_SEE, _MOST_EPOCHS, _VALID_ROWS = 2_500_000, 14, 2**17
@@ -74,26 +69,20 @@ def _rate_share(step: int, done: float) -> float:
     return min((step + 1) / 20, 1.0, 2 * (1 - done))
 
 
-def _log_shares(classes: Tensor) -> Tensor:
-    "The logits of always forecasting how common each class is."
-    counts = (classes[..., None] == torch.tensor([-1, 0, 1])).sum(0)
-    return (counts + counts.flip(1) + 1).log().log_softmax(1).flatten()
-
-
 def _last_kept(history: list[dict[str, Any]]) -> int:
     return max((n for n, entry in enumerate(history) if entry["kept"]), default=0)
 
 
 def _warn_if_collapsed(task: Task, out: Tensor) -> None:
-    calls = out if task.labels == "change" else out.unflatten(1, (-1, 3)).argmax(2)
-    if stuck := [
-        f"h{horizon}" for horizon, call in zip(task.horizons, calls.T, strict=True) if (call == call[0]).all()
-    ]:
-        what = "value" if task.labels == "change" else "likeliest class"
-        warnings.warn(
-            f"the forecast of {', '.join(stuck)} has collapsed to one {what} on the validation ticks",
-            stacklevel=4,
-        )
+    for what, calls in task.target.collapsed(out.unflatten(1, (len(task.horizons), -1))).items():
+        stuck = [
+            f"h{horizon}" for n, horizon in enumerate(task.horizons) if (calls[:, n] == calls[0, n]).all()
+        ]
+        if stuck:
+            message = (
+                f"the forecast of {', '.join(stuck)} has collapsed to one {what} on the validation ticks"
+            )
+            warnings.warn(message, stacklevel=4)
 
 # %% ../../nbs/train/550_fit.ipynb #c6
 class _Fit:
@@ -102,39 +91,34 @@ class _Fit:
     def __init__(
         self,
         task: Task,
-        config: ModelConfig,
+        network: Network,
+        dropout: float,
         sample: Examples,
         valid: Examples,
-        seed: int,
         device: torch.device,
     ) -> None:
-        self.task, self.config, self.valid, self.device = task, config, valid, device
-        if valid.y[:, : len(task.horizons)].isnan().all():
+        self.task, self.dropout, self.valid, self.device = task, dropout, valid, device
+        if valid.labels.isnan().all():
             raise ValueError(
                 f"too few ticks to validate on: none of {len(valid.x):,} has a label at any horizon"
             )
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            network = Network(config, task.features, task.outputs, task.tick_seconds)
-        if task.labels != "change":
-            network.head.bias.data[len(task.scales) :] = _log_shares(sample.y[:, -len(task.horizons) :])
+        network.head.bias.data[len(task.scales) :] = task.target.first_bias(sample.labels).flatten()
         self.ridge = fit_ridge(task, network.linear, sample)
         self.ridge_out = network.linear.regressors(valid.x[None], valid.sessions[None])[0] @ self.ridge
-        self.trainer, self.crop = Trainer(network, task, device), crop_length(config.pattern, sample)
-        if network.recurrent_layers:
-            self.crop = max(self.crop, LONGEST_MEMORY)
+        self.trainer, self.crop = Trainer(network, task, device), crop_length(network.encoder, sample)
         self.noise = _LOSS_NOISE * math.sqrt(ticks_per_observation(task).mean() / len(valid.x))
 
     def outputs(self, network: Network) -> Tensor:
-        x, _, times, sessions = (values.numpy() for values in self.valid)
-        return run_network(network, self.config, x, times, sessions)
+        return NetworkRunner(network)(
+            self.valid.x.numpy(), self.valid.times.numpy(), self.valid.sessions.numpy()
+        )
 
     def learn(self, pool: Examples, number: int, plan: _Plan, bar: Any) -> float:
         "Train on the pool of one round, and return the mean loss."
         rng, total = np.random.default_rng([plan.seed, number]), torch.zeros((), device=self.device)
         crops = crop_rows(len(pool.x), self.crop, plan.batch_ticks, rng)
         pool = Examples(*(values.to(self.device) for values in pool))
-        for step, batch in enumerate(batches(pool, crops, self.task.features, self.config.dropout, rng)):
+        for step, batch in enumerate(batches(pool, crops, self.task, self.dropout, rng)):
             done = (number + step / len(crops)) / plan.rounds
             total += self.trainer.step(batch, plan.learning_rate * _rate_share(self.trainer.steps, done))
             bar.update(done - bar.n)
@@ -147,7 +131,9 @@ class _Fit:
             raise FloatingPointError(
                 f"the loss is not finite in epoch {math.ceil(epoch)}; try a lower learning_rate"
             )
-        weights, loss = agreed(fit_blend(self.task, parts(self.task, out, self.ridge_out), self.valid.y))
+        weights, loss = broadcast(
+            fit_blend(self.task, blend_parts(self.task, out, self.ridge_out), self.valid.labels)
+        )
         kept = all(loss <= entry["valid_loss"] + self.noise for entry in history)
         return {"epoch": epoch, "train_loss": train_loss, "valid_loss": loss, "kept": kept, "blend": weights}
 
@@ -156,7 +142,7 @@ class _Fit:
         network, task = self.trainer.best, self.task
         head = torch.cat([network.head.weight.T, network.head.bias[None]]).cpu()
         deep, linear = (
-            blend(parts(task, *pair), torch.tensor(weights)).flatten(1).T.to(self.device)
+            blend(blend_parts(task, *pair), torch.tensor(weights)).flatten(1).T.to(self.device)
             for pair in (
                 (head, head.new_zeros(head.shape)),
                 (head.new_zeros(len(self.ridge), task.outputs), self.ridge),
@@ -189,7 +175,7 @@ def _progress_bar(progress: bool | None) -> Any:
 
 def _machinery(device: torch.device, config: ModelConfig) -> dict[str, Any]:
     backend = last_backend()
-    if config.mixer == "linoss":  # nothing attended, and the scan takes the engine wherever that can run
+    if "attention" not in layer_mixers(config):  # the scan takes the engine wherever that can run
         backend = device.type if backends().get(device.type, {}).get("available") else "torch"
     return {
         "backend": backend,
@@ -231,7 +217,7 @@ def fit(
         raise TypeError(
             "horizons must not be ticks: fit takes train and valid, and the test ticks go to predict"
         )
-    horizons, labels = check_horizons(horizons), check_kind(labels)
+    horizons, target = check_horizons(horizons), find_target(labels)
     if not isinstance(config := ModelConfig() if config is None else config, ModelConfig):
         raise TypeError(f"config must be a ModelConfig, not {type(config).__name__}")
     checkpoint = None if checkpoint is None else check_path(checkpoint, "checkpoint")
@@ -240,13 +226,19 @@ def fit(
     warn_of_overlap(3, train=pools.ticks, valid=valid_pools.ticks)
 
     tables = pools.pool(), valid_pools.pool()
-    task = fit_task(tables[0], horizons, labels, features)
+    book = choose_features(tables[0], features)
     settings = {"horizons": horizons, "labels": labels, "ticks": pools.rows, **plan._asdict()}
-    run = name_run(config, settings, task.features.columns, tables) if checkpoint else ""
+    run = name_run(config, settings, book.columns, tables) if checkpoint else ""
+    saved = read_checkpoint(checkpoint, run) if checkpoint else None
+    inputs, taps = saved.inputs(config, book, tables[0]) if saved else (fit_scalers(book, tables[0]), None)
+    task = fit_task(tables[0], inputs, horizons, target)
     pool, held_out = map(task.examples, tables)
     del tables
-    state = _Fit(task, config, pool, held_out, plan.seed, device)
-    history = resume_checkpoint(state.trainer, checkpoint, run) if checkpoint else []
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(plan.seed)
+        network = Network(config, inputs, task.outputs, task.tick_seconds, taps=taps)
+    state = _Fit(task, network, config.dropout, pool, held_out, device)
+    history = saved.resume(state.trainer) if saved else []
     patience = max(plan.rounds // 3, 4)
     with _progress_bar(progress) as bar:
         while (number := len(history)) < plan.rounds and number - _last_kept(history) <= patience:

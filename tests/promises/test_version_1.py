@@ -11,6 +11,8 @@ import pytest
 from markets import gap
 
 import ma_transformer as mt
+from ma_transformer.features import signals
+from ma_transformer.model import network
 
 STORED = Path(__file__).with_name("version_1")
 MODELS = ["far_lags", "hybrid", "classes", "int4"]
@@ -27,6 +29,16 @@ def assert_same(found, wanted):
     assert list(found) == list(wanted) and found.isna().equals(wanted.isna()) and gap(found, wanted) < 2e-4
 
 
+@pytest.fixture(params=["today", "with a signal and a tap more"])
+def release(request, monkeypatch):
+    if request.param != "today":
+        table, formulas = signals._table, signals._quote_signals
+        monkeypatch.setattr(signals, "_table", lambda *book: [("new", True, (4,), ""), *table(*book)])
+        monkeypatch.setattr(signals, "_quote_signals", lambda *rows: formulas(*rows) | {"new": rows[0][0]})
+        monkeypatch.setattr(network.choose_taps, "__defaults__", ((*network.TAPPED, "move"),))
+
+
+@pytest.mark.usefixtures("release")
 @pytest.mark.parametrize("name", MODELS)
 def test_a_model_forecasts_what_it_did_and_does_so_when_saved_again(name, tmp_path):
     model = mt.load(STORED / f"{name}.safetensors")
@@ -42,6 +54,7 @@ def test_a_stream_goes_on_from_its_snapshot(name):
     assert_same(stream.replay(TEST[150:], resume=True), expected(name)[150:])
 
 
+@pytest.mark.usefixtures("release")
 @pytest.mark.filterwarnings("ignore:the forecast of")
 def test_a_fit_goes_on_from_the_middle_to_the_model_that_it_would_have_made(tmp_path):
     config = mt.ModelConfig(width=8, layers=1, heads=2, ff_mult=1, pattern=mt.Financial(16, 20, 2, 3))

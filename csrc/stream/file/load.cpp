@@ -12,7 +12,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int64_t kBundleVersion = 1;
+constexpr int64_t kBundleVersion = 2;
 constexpr uint64_t kLongestHeader = 100'000'000;  // safetensors' own limit
 constexpr int kDeepest = 64;
 

@@ -6,7 +6,8 @@ import pytest
 from markets import book, other_future, scaled, without_side
 
 import ma_transformer as mt
-from ma_transformer.features.signals import Featurizer, Input, fit_features
+from ma_transformer.features.inputs import Featurizer, Input
+from ma_transformer.features.scalers import fit_features
 
 TICKS = mt.simulate_ticks(3000, sessions=2)
 FEATURES = fit_features(TICKS)
@@ -50,7 +51,7 @@ def test_the_mirror_image_of_a_market_changes_the_sign_of_the_odd_inputs():
     swapped = {name: name.replace("bid", "ask") for name in TICKS if "bid" in name}
     mirror = scaled(TICKS.rename(columns=swapped | {b: a for a, b in swapped.items()}), -1)
     mirror["trade_side"] *= -1
-    parity = [item.parity for item in FEATURES.inputs]
+    parity = [signal.parity for signal in FEATURES.sources]
     np.testing.assert_allclose(FEATURES.frame(mirror), FEATURES.frame(TICKS) * parity, atol=1e-5)
 
 

@@ -6,7 +6,8 @@ from numpy import nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ma_transformer as mt
-from ma_transformer.features.labels import check_horizons, make_labels
+from ma_transformer.data.horizons import check_horizons
+from ma_transformer.features.targets import make_labels
 
 MIDS = [100, 101, 101, 99, 98, 98, 102, 103, 103, 103, 100, 104]
 

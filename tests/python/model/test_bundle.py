@@ -8,7 +8,7 @@ import torch
 from markets import small_model
 
 import ma_transformer as mt
-from ma_transformer.model.bundle import read_tensors, write_tensors
+from ma_transformer.model.container import read_tensors, write_tensors
 
 HERE = Path(__file__).parent
 STORED = HERE / "version_1.safetensors"
@@ -51,7 +51,7 @@ def test_no_damage_goes_unnoticed(path):
 @pytest.mark.parametrize(
     "change, message",
     [
-        (lambda d, t: d.update(version=2), "upgrade ma-transformer"),
+        (lambda d, t: d.update(version=99), "upgrade ma-transformer"),
         (lambda d, t: d.pop("horizons"), "lacks 'horizons'"),
         (lambda d, t: d["config"].update(width=8192, layers=128), "more weights than it holds"),
         (lambda d, t: d["features"]["inputs"][0].update(signal="tomorrow"), "'tomorrow' is unknown"),

@@ -8,7 +8,7 @@ import torch
 
 import ma_transformer as mt
 from ma_transformer.blocks import dequantize_weights
-from ma_transformer.model.bundle import read_tensors, write_tensors
+from ma_transformer.model.container import read_tensors, write_tensors
 from ma_transformer.model.experts import RoutedFeedForward, balancing_losses
 
 WINDOW = 7
@@ -111,9 +111,9 @@ def test_later_ticks_change_no_bit(model, ticks):
 
 def test_a_file_with_other_zero_points_is_refused(model, tmp_path):
     model.quantize().save(path := tmp_path / "model.safetensors")
-    description, tensors = read_tensors(path, "model", 1)
+    description, tensors = read_tensors(path, "model", 2)
     tensors["blocks.0.attention.out.zero_points"] += 0.5
-    write_tensors(path, "model", 1, description, tensors)
+    write_tensors(path, "model", 2, description, tensors)
     with pytest.raises(ValueError, match=r"not a usable model.*zero_points must be whole numbers"):
         mt.load(path)
 

@@ -10,7 +10,7 @@ import torch
 from markets import gap, random_model, small_model
 
 import ma_transformer as mt
-from ma_transformer.features.signals import Featurizer
+from ma_transformer.features.inputs import Featurizer
 from ma_transformer.model.inference import predict_tables
 
 each_mixer = pytest.mark.parametrize("mixer", ["linoss", "hybrid"])
@@ -28,7 +28,10 @@ def test_a_trained_model_passes_the_audit_and_is_saved_whole(mixer, tmp_path):
     assert gap(mt.Stream(loaded).replay(TICKS), forecast) < 1e-3
 
 
-@each_mixer
+ANY_ORDER = ("attention", "linoss", "attention", "linoss")
+
+
+@pytest.mark.parametrize("mixer", ["linoss", "hybrid", ANY_ORDER], ids=str)
 def test_pieces_and_tables_equal_one_pass_over_each_session(mixer):
     model = random_model(TICKS, width=16, layers=4, mixer=mixer)
     whole = []
@@ -55,6 +58,7 @@ def test_later_ticks_change_no_bit_of_a_forecast(mixer):
     "config",
     [
         {"mixer": "linoss", "width": 1, "heads": 1, "layers": 1},
+        {"mixer": ANY_ORDER, "width": 8, "layers": 4},
         {"mixer": "linoss", "width": 21, "heads": 1, "layers": 3},
         {"mixer": "hybrid", "width": 64, "layers": 3, "pattern": mt.Financial(20, 100, 4, 3), "decay": True},
     ],
@@ -71,7 +75,7 @@ def test_the_stream_equals_batch_and_resumes_from_a_snapshot(config):
 def test_the_slowest_and_the_wildest_modes_do_not_drift():
     ticks = mt.simulate_ticks(100_000, levels=1, sessions=1)
     model = random_model(ticks[:5000], width=12, layers=1, mixer="linoss")
-    oscillators = model.network.blocks[0].oscillators
+    oscillators = model.network.encoder.blocks[0].mixer
     oscillators.log_rate.data = torch.tensor([-1e30, -1e30, -1e30, -1e30, 1e30, 0])
     oscillators.logit_angle.data = torch.tensor([-1e30, -5, 0, 3, 1e30, 0])
     found, expected = mt.Stream(model).replay(ticks), model.predict(ticks)
@@ -81,7 +85,7 @@ def test_the_slowest_and_the_wildest_modes_do_not_drift():
 
 def test_a_stream_is_warm_once_its_slowest_mode_has_settled():
     model = random_model(TICKS, width=4, mixer="hybrid", pattern=mt.Window(9))
-    model.network.blocks[0].oscillators.log_rate.data = torch.tensor([0.0, math.log(0.1)])
+    model.network.encoder.blocks[0].mixer.log_rate.data = torch.tensor([0.0, math.log(0.1)])
     stream, needed = mt.Stream(model), 9 + math.ceil(5 / (0.1 + 1 / 512))
     stream.replay(TICKS[:needed])
     assert not stream.warm
@@ -93,6 +97,7 @@ def test_a_stream_is_warm_once_its_slowest_mode_has_settled():
     ("config", "message"),
     [
         ({"mixer": "mamba"}, "mixer must be"),
+        ({"mixer": ANY_ORDER}, "one for each of the 2 layers"),
         ({"mixer": "hybrid", "layers": 1}, "at least 2 layers"),
         ({"mixer": "linoss", "decay": True}, "pattern and decay are attention's"),
         ({"mixer": "linoss", "pattern": mt.Window(5)}, "pattern and decay are attention's"),

@@ -25,9 +25,9 @@ each_kind = pytest.mark.parametrize(
 
 def by_hand(network, x):
     "One tick that sees only itself, from the paper's formulas."
-    streams = network.embed(x).expand(4, -1)
-    for block in network.blocks:
-        branches = lambda h, b=block: b.attention.out(b.attention.qkv(h).chunk(3)[2]), block.feed_forward
+    streams = network.encoder.embed(x).expand(4, -1)
+    for block in network.encoder.blocks:
+        branches = lambda h, a=block.mixer.attention: a.out(a.qkv(h).chunk(3)[2]), block.feed_forward
         for layer, branch in zip(block.connections, branches, strict=True):
             mix = layer.phi @ streams.flatten() / streams.square().mean().sqrt()
             pre, post, res = (
@@ -41,7 +41,7 @@ def by_hand(network, x):
                 res = res / res.sum(0)
                 res = res / res.sum(1, keepdim=True)
             streams = res @ streams + 2 * post.sigmoid().outer(branch(block.norm(pre.sigmoid() @ streams)))
-    return network.head(network.norm(streams.mean(0))) + network.linear.weight @ x
+    return network.head(network.encoder.norm(streams.mean(0))) + network.linear.weight @ x
 
 
 def test_the_network_follows_the_formulas():
@@ -57,7 +57,9 @@ def test_a_trained_model_passes_the_audit_and_is_saved_whole(config, tmp_path):
     model = small_model(residual="mhc", **config)
     assert "hyper-connections" in repr(model)
     assert all(
-        (layer.alpha[1] - 0.01).abs() > 1e-5 for block in model.network.blocks for layer in block.connections
+        (layer.alpha[1] - 0.01).abs() > 1e-5
+        for block in model.network.encoder.blocks
+        for layer in block.connections
     )
     assert mt.audit(model, TICKS[:2000], cuts=2).leaks == []
     model.save(tmp_path / "model.safetensors")

@@ -2,32 +2,31 @@
 
 from pathlib import Path
 
-import safetensors.torch
 import torch
 from markets import TINY, book
 
 import ma_transformer as mt
-from ma_transformer.model.bundle import read_tensors
+from ma_transformer.features.scalers import choose_features
+from ma_transformer.features.targets import Change
+from ma_transformer.model.container import read_tensors
 from ma_transformer.model.network import Network
-from ma_transformer.train.batches import fit_task
-from ma_transformer.train.checkpoints import resume_checkpoint, save_checkpoint
+from ma_transformer.train.checkpoints import read_checkpoint, save_checkpoint
+from ma_transformer.train.task import fit_task
 from ma_transformer.train.trainer import Trainer
 
 STORED = Path(__file__).with_name("version_1.checkpoint")
 
 
-def new_trainer():
-    task = fit_task(mt.simulate_ticks(3000, levels=1), (10,), "change")
-    config = mt.ModelConfig(width=8, layers=1, heads=1, ff_mult=1)
-    return Trainer(Network(config, task.features, task.outputs, task.tick_seconds), task, torch.device("cpu"))
-
-
 def test_every_tensor_of_version_1_reaches_the_trainer(tmp_path):
-    trainer = new_trainer()
-    history = resume_checkpoint(trainer, STORED, "stored")
+    ticks, config = mt.simulate_ticks(3000, levels=1), mt.ModelConfig(width=8, layers=1, heads=1, ff_mult=1)
+    saved = read_checkpoint(STORED, "stored")
+    features, taps = saved.inputs(config, choose_features(ticks), ticks)
+    task = fit_task(ticks, features, (10,), Change())
+    trainer = Trainer(Network(config, features, task.outputs, taps=taps), task, torch.device("cpu"))
+    history = saved.resume(trainer)
     assert trainer.steps == 3 and history == [{"epoch": 1}]
     save_checkpoint(trainer, tmp_path / "again", "stored", history)
-    again, stored = (safetensors.torch.load_file(path) for path in (tmp_path / "again", STORED))
+    again, stored = (read_tensors(path, "checkpoint", 2)[1] for path in (tmp_path / "again", STORED))
     assert any(name.startswith("optimizer.") for name in stored)
     torch.testing.assert_close(again, stored, rtol=0, atol=0)
 
@@ -36,4 +35,4 @@ def test_a_run_keeps_its_name(tmp_path):
     "If this changes, `fit` refuses every checkpoint that an earlier release wrote."
     ticks = book([100 + n * n % 7 for n in range(600)], spread=1)
     mt.fit(ticks[:500], ticks[500:], 5, config=mt.ModelConfig(**TINY), epochs=1, checkpoint=tmp_path / "c")
-    assert read_tensors(tmp_path / "c", "checkpoint", 1)[0]["run"].startswith("5407583160f8176e")
+    assert read_tensors(tmp_path / "c", "checkpoint", 2)[0]["run"].startswith("5407583160f8176e")

@@ -6,7 +6,7 @@ from sklearn.metrics import f1_score, matthews_corrcoef
 
 import ma_transformer as mt
 from ma_transformer.data.simulate import best_forecast
-from ma_transformer.features.labels import make_labels
+from ma_transformer.features.targets import make_labels
 
 WALK = random_walk(5000)
 CHANGE = WALK["bid_px_00"].shift(-10) - WALK["bid_px_00"]

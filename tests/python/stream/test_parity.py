@@ -89,7 +89,7 @@ def test_mixing_logits_of_any_size(spread, isa):
 def test_half_precision_is_the_model_with_its_matrices_rounded(residual, isa):
     model = random_model(TICKS[:400], width=72, residual=residual)
     with torch.no_grad():
-        model.network.embed.weight[0] *= 1e-4  # subnormal in float16
+        model.network.encoder.embed.weight[0] *= 1e-4  # subnormal in float16
         found, exact = model.stream(weights="float16").replay(TICKS[:400]), model.predict(TICKS[:400])
         for name, weight in model.network.named_parameters():
             if weight.ndim == 2 and name != "head.weight":

@@ -81,7 +81,7 @@ def test_bad_settings(settings, message):
 
 def test_weights_that_cannot_be_packed():
     model = random_model(TICKS[:100], width=16)
-    model.network.embed.weight.data[0, 0] = 1e5
+    model.network.encoder.embed.weight.data[0, 0] = 1e5
     with pytest.raises(ValueError, match="embed is too large for float16"):
         model.stream(weights="float16")
     model.network.register_buffer("unknown", torch.ones(1))

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from markets import TINY, book, ic, quick_fit, random_walk, scaled, without_side
+from markets import TINY, book, change_task, ic, quick_fit, random_walk, scaled, without_side
 
 import ma_transformer as mt
 from ma_transformer.data.simulate import best_score
-from ma_transformer.train import batches as examples
+from ma_transformer.model.encoder import Transformer
+from ma_transformer.train import batches, pools
 from ma_transformer.train.trainer import Trainer
 
 TICKS = mt.simulate_ticks(6000)
@@ -131,7 +132,7 @@ def test_targets_keep_a_rare_ordinary_move_whole_and_clip_a_wild_quote():
     steps[100::100] = 0.01 * (-1) ** np.arange(299)  # each is 10 standard deviations
     steps[-50] = 5
     ticks = book(100 + steps.cumsum(), spread=1)
-    y = examples.fit_task(ticks, (1,), "change").examples(ticks).y[:, 0].nan_to_num().numpy()
+    y = change_task(ticks, (1,)).examples(ticks).values[:, 0].nan_to_num().numpy()
     assert np.median(np.abs(y[y != 0])) == pytest.approx(y.max(), rel=0.01) and 8 < y.max() < 11
 
 
@@ -153,9 +154,9 @@ def test_training_stops_early_once_validation_gains_no_more():
     assert model.training["best_epoch"] + 20 == len(model.history) < 60
 
 
-@pytest.mark.parametrize("pool_rows", [examples.POOL_ROWS, 2048])
+@pytest.mark.parametrize("pool_rows", [pools.POOL_ROWS, 2048])
 def test_a_checkpoint_resumes_to_the_same_model(pool_rows, tmp_path, monkeypatch):
-    monkeypatch.setattr(examples, "POOL_ROWS", pool_rows)
+    monkeypatch.setattr(pools, "POOL_ROWS", pool_rows)
     step, steps, path = Trainer.step, [], tmp_path / "checkpoint"
 
     def counted(self, *arguments):
@@ -193,9 +194,9 @@ def test_a_checkpoint_is_refused_when_an_input_has_changed(column, tmp_path):
 @pytest.mark.parametrize("before", [127, 1279])
 def test_an_epoch_shows_each_tick_once_whatever_the_context(before):
     ticks = mt.simulate_ticks(25_600, levels=1)
-    pool = examples.fit_task(ticks, (10,), "change").examples(ticks)
-    length = examples.crop_length(mt.Window(before), pool)
-    crops = examples.crop_rows(len(ticks), length, 1024, np.random.default_rng(0))
+    pool = change_task(ticks).examples(ticks)
+    length = batches.crop_length(Transformer(mt.ModelConfig(pattern=mt.Window(before)), 1), pool)
+    crops = batches.crop_rows(len(ticks), length, 1024, np.random.default_rng(0))
     assert len(pool.x) == len(ticks) and max(rows.shape[1] for rows in crops) == length > before
     assert sorted(np.concatenate(crops, axis=None)) == list(range(len(ticks)))
     assert max(rows.size for rows in crops) <= max(length, 1024)
@@ -203,17 +204,17 @@ def test_an_epoch_shows_each_tick_once_whatever_the_context(before):
 
 @pytest.mark.parametrize("at_once", [0, 1500])
 def test_a_batch_holds_its_rows_or_their_mirror_image(at_once, monkeypatch):
-    monkeypatch.setitem(examples._TICKS_AT_ONCE, "cpu", at_once)
-    task, rng = examples.fit_task(TICKS, (10,), "change"), np.random.default_rng(0)
-    pool, parity = task.examples(TICKS), torch.tensor([item.parity for item in task.features.inputs])
-    crops, mirrored = examples.crop_rows(len(TICKS), 384, 384, rng), []
-    for batch, rows in zip(examples.batches(pool, crops, task.features, 0, rng), crops, strict=True):
+    monkeypatch.setitem(batches._TICKS_AT_ONCE, "cpu", at_once)
+    task, rng = change_task(TICKS), np.random.default_rng(0)
+    pool, parity = task.examples(TICKS), torch.tensor([item.parity for item in task.features.sources])
+    crops, mirrored = batches.crop_rows(len(TICKS), 384, 384, rng), []
+    for batch, rows in zip(batches.batches(pool, crops, task, 0, rng), crops, strict=True):
         assert batch.times.equal(pool.times[rows])
         assert (batch.sessions.diff() != 0).equal(torch.from_numpy(np.diff(rows) < 0))
-        for x, y, crop in zip(batch.x, batch.y.nan_to_num(), rows, strict=True):
+        for x, y, crop in zip(batch.x, batch.values.nan_to_num(), rows, strict=True):
             mirrored.append(not x.equal(pool.x[crop]))
             assert x.equal(pool.x[crop] * parity ** mirrored[-1])
-            assert y.equal(pool.y[crop].nan_to_num() * (-1) ** mirrored[-1])
+            assert y.equal(pool.values[crop].nan_to_num() * (-1) ** mirrored[-1])
     assert 0.3 < np.mean(mirrored) < 0.7
 
 
