@@ -16,7 +16,6 @@ from ma_transformer.attn.patterns import (
     Composite,
     Dilated,
     Pattern,
-    TimeWindow,
     Window,
 )
 from ..checks import check_count, check_number
