@@ -181,6 +181,25 @@ class _BookBuilder(metaclass=_Bound):
         out: object,
     ) -> int: ...
 
+def _mid_changes(
+    times: object, sessions: object, bids: object, asks: object, horizon: int, in_nanoseconds: bool
+) -> NDArray[np.float64]: ...
+
+# As csrc/ops/features.hpp describes it, on NumPy arrays. An input is (signal, span, centre, gain).
+class _Featurizer(metaclass=_Bound):
+    def __init__(
+        self,
+        levels: int,
+        sizes: bool,
+        trades: bool,
+        own: Sequence[str],
+        inputs: Sequence[tuple[str, int, float, float]],
+        unit_span: int,
+        clip: float,
+    ) -> None: ...
+    def advance(self, times: object, sessions: object, values: object, out: object, threads: int) -> Any: ...
+    def measure(self, times: object, sessions: object, values: object, threads: int) -> tuple[Any, Any]: ...
+
 class _StreamModel(metaclass=_Bound):
     # The description as parsed JSON, and the tensors as safetensors.deserialize gives them.
     def __init__(self, description: dict[str, Any], tensors: dict[str, Any], half: bool) -> None: ...

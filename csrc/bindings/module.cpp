@@ -11,6 +11,7 @@ namespace ma_core::bindings {
 
 void bind_attention(py::module_& module);
 void bind_book(py::module_& module);
+void bind_features(py::module_& module);
 void bind_oscillator(py::module_& module);
 void bind_int4(py::module_& module);
 void bind_stream(py::module_& module);
@@ -35,6 +36,7 @@ PYBIND11_MODULE(ma_core, module) {
   module.def("_use_isa", &cpu::use_isa);
   bindings::bind_attention(module);
   bindings::bind_book(module);
+  bindings::bind_features(module);
   bindings::bind_oscillator(module);
   bindings::bind_int4(module);
   bindings::bind_stream(module);

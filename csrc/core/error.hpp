@@ -4,6 +4,7 @@
 #include <sstream>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace ma_core {
 
@@ -12,6 +13,13 @@ std::string join(const Parts&... parts) {
   std::ostringstream text;
   (text << ... << parts);
   return text.str();
+}
+
+// Text from a user's file, shortened and made fit for a message.
+inline std::string printable(std::string_view text) {
+  std::string shown(text.substr(0, 80));
+  for (char& c : shown) c = c < ' ' || c > '~' ? '?' : c;
+  return shown;
 }
 
 }  // namespace ma_core

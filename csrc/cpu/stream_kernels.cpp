@@ -12,8 +12,7 @@ namespace ma_core::cpu::MA_ISA {
 namespace {
 
 using Floats = Vec<float>;
-using Doubles = Vec<double>;
-constexpr int kFloats = kLanes<float>, kDoubles = kLanes<double>;
+constexpr int kFloats = kLanes<float>;
 constexpr int kSums = 8;  // independent sums that keep the multiply-add units busy
 
 MA_INLINE Floats widen(const float* from) { return load(from); }
@@ -30,19 +29,6 @@ MA_INLINE Floats widen(const uint16_t* from) {
   const Floats value = size < 0x400 ? __builtin_convertvector(size, Floats) * 0x1p-24f
                                     : bit_cast<Floats>((size << 13) + (112 << 23));
   return bit_cast<Floats>(bit_cast<Ints<float> >(value) | (bits & INT32_MIN));
-#endif
-}
-
-MA_INLINE Floats sqrt(Floats x) {
-#if defined(__AVX512F__)
-  return _mm512_maskz_sqrt_ps(0xffff, x);
-#elif defined(__AVX2__)
-  return _mm256_sqrt_ps(x);
-#elif defined(__SSE2__)
-  return _mm_sqrt_ps(x);
-#else
-  MA_UNROLL for (int lane = 0; lane < kFloats; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
-  return x;
 #endif
 }
 
@@ -294,33 +280,6 @@ void attend(const HeadQuery& head, const VisibleKeys& visible, float* scores, fl
                     : attend_as<0>)(head, visible, scores, out);
 }
 
-void squash(double* x, int count) {
-  for (int n = 0; n < count; n += kDoubles) {
-    const Doubles value = load(x + n), size = abs<double>(value), logged = log<double>(1.0 + size);
-    store(x + n, size < kInfinity<double> ? (value < 0 ? -logged : logged) : value);
-  }
-}
-
-void scale_inputs(const InputScalers& scalers, const double* signals, double* averages, float* inputs) {
-  [[maybe_unused]] const FlushToZero flush;
-  const InputScalers s = scalers;
-  for (int n = 0; n < s.count; n += kDoubles) {
-    Doubles signal;
-    MA_UNROLL for (int lane = 0; lane < kDoubles; ++lane) signal[lane] = signals[s.signals[n + lane]];
-    signal -= load(s.centres + n);
-    signal = abs<double>(signal) < kInfinity<double> ? signal : Doubles{};
-    const Doubles rate = load(s.rates + n), average = rate * signal + (1.0 - rate) * load(averages + n);
-    store(averages + n, average);
-    const Doubles z = -max(splat(-s.clip), -max(splat(-s.clip), average * load(s.gains + n)));
-    const auto narrowed = __builtin_convertvector(z, typename VectorOf<float, kDoubles>::type);
-    __builtin_memcpy(inputs + n, &narrowed, sizeof narrowed);
-  }
-  for (int n = 0; n < s.count; n += kFloats) {
-    const Floats z = load(inputs + n);
-    store(inputs + n, abs<float>(z) < 1e-15f ? Floats{} : z / sqrt(sqrt(1.f + z * z)));
-  }
-}
-
 bool narrow(const float* from, size_t count, uint16_t* to) {
   bool fits = true;
   for (size_t n = 0; n < count; ++n) {
@@ -332,7 +291,7 @@ bool narrow(const float* from, size_t count, uint16_t* to) {
 
 }  // namespace
 
-const StreamKernels kStream{multiply, multiply_rectified, normalize, add, read_streams, write_streams, attend,
-                            squash,   scale_inputs,       narrow};
+const StreamKernels kStream{multiply,     multiply_rectified, normalize, add,
+                            read_streams, write_streams,      attend,    narrow};
 
 }  // namespace ma_core::cpu::MA_ISA

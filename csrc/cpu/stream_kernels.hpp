@@ -34,14 +34,6 @@ struct HeadQuery {
   float slope, decay;
 };
 
-// input = z / (1 + z²)^¼, with z = clip(gain · the moving average of (signal - centre)).
-struct InputScalers {
-  int count;  // padded
-  const int32_t* signals;
-  const double *centres, *rates, *gains;
-  double clip;
-};
-
 // The residual streams of mHC, and the coefficients that mix them: H_res row by row, then h_pre, then h_post.
 constexpr int kStreams = 4, kMixes = kStreams * (kStreams + 2);
 struct Streams {
@@ -64,9 +56,6 @@ struct StreamKernels {
   void (*write_streams)(const Streams&, const float* change);
   // `scores` is room for a float for each key.
   void (*attend)(const HeadQuery&, const VisibleKeys&, float* scores, float* out);
-  // x = sign(x) log(1 + |x|)
-  void (*squash)(double* x, int count);
-  void (*scale_inputs)(const InputScalers&, const double* signals, double* averages, float* inputs);
   // False if a number is too large for float16.
   bool (*narrow)(const float* from, size_t count, uint16_t* to);
 };

@@ -16,12 +16,6 @@ std::string shape_text(const std::vector<int64_t>& shape) {
 
 }  // namespace
 
-std::string printable(std::string_view text) {
-  std::string shown(text.substr(0, 80));
-  std::replace_if(shown.begin(), shown.end(), [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return shown;
-}
-
 Setting& Setting::add(const std::string& name) {
   const std::string step = name.empty() ? "[" + std::to_string(children.size()) + "]"
                                         : (path.empty() ? "" : ".") + printable(name);

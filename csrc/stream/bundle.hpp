@@ -12,6 +12,8 @@
 #include <variant>
 #include <vector>
 
+#include "core/error.hpp"
+
 namespace ma_core::stream {
 
 // A JSON value. Asking for what it is not throws an error that names it.
@@ -58,8 +60,5 @@ class Bundle {
  private:
   std::set<std::string> taken_;
 };
-
-// Text from a bundle, shortened and made fit for a message.
-std::string printable(std::string_view text);
 
 }  // namespace ma_core::stream

@@ -57,7 +57,7 @@ const std::vector<double>& Stream::push(int64_t time_ns, const double* values, s
 
   const Step step{model.kernels, state.history, state.scratch.data(), state.carried.data()};
   const double unit =
-      model.features.advance(state.features, model.kernels, values, first, wait, model.network->inputs(step));
+      model.features.advance(state.features, values, first, wait, model.network->inputs(step));
   model.outputs.decode(model.network->apply(step), unit, state.forecast.data());
   return state.forecast;
 }
@@ -81,11 +81,8 @@ bool Stream::warm() const {
 }
 
 size_t Stream::state_bytes() const {
-  const FeatureState& features = state_->features;
-  const size_t doubles = features.book.size() + features.faded.size() + features.averages.size() +
-                         features.signals.size() + features.squashed.size();
   return state_->history.bytes() + (state_->scratch.size() + state_->carried.size()) * sizeof(float) +
-         doubles * sizeof(double);
+         state_->features.bytes();
 }
 
 std::string Stream::snapshot() const {

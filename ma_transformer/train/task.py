@@ -115,7 +115,7 @@ def fit_task(train: pd.DataFrame, features: Features, horizons: tuple[Horizon, .
             raise ValueError(
                 f"nothing to learn: the mid never moves over horizon {horizon} in the training ticks"
             )
-    unit = np.concatenate([unit for _, _, unit in Featurizer(task.features).signals(train)])
+    unit = Featurizer(task.features).measure(train)[1]
     scales, limits = zip(*map(_scale_and_limit, changes.T / np.where(unit > 0, unit, np.nan)), strict=True)
     waits = np.diff(time_ns(train))[~session_starts(train)[1:]]
     return replace(

@@ -6,15 +6,17 @@ import pytest
 from markets import book, other_future, scaled, without_side
 
 import ma_transformer as mt
+from ma_transformer.engine import ma_core
 from ma_transformer.features.inputs import Featurizer, Input
-from ma_transformer.features.scalers import fit_features
+from ma_transformer.features.reference import reference_averages, reference_inputs
+from ma_transformer.features.scalers import choose_features, fit_features, with_scalers
 
 TICKS = mt.simulate_ticks(3000, sessions=2)
 FEATURES = fit_features(TICKS)
 
 
 def raw(ticks, *inputs):
-    return next(Featurizer(replace(fit_features(ticks), inputs=inputs)).averages(ticks))[1]
+    return reference_averages(replace(fit_features(ticks), inputs=inputs), ticks)[0].T
 
 
 def test_signals_worked_out_by_hand():
@@ -55,12 +57,63 @@ def test_the_mirror_image_of_a_market_changes_the_sign_of_the_odd_inputs():
     np.testing.assert_allclose(FEATURES.frame(mirror), FEATURES.frame(TICKS) * parity, atol=1e-5)
 
 
-@pytest.mark.parametrize("cuts", [[1], [1499, 1500, 1501], [700, 701, 702, 2999]])
-def test_pieces_give_the_numbers_of_the_whole(cuts):
-    ticks = without_side(TICKS, slice(690, 705))
-    featurizer = Featurizer(FEATURES)
-    pieces = [featurizer(ticks[a:b])[0] for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
-    np.testing.assert_array_equal(np.concatenate(pieces), FEATURES.frame(ticks))
+@pytest.fixture(params=ma_core._build_info()["isas"])
+def isa(request):
+    before = ma_core._build_info()["isa"]
+    ma_core._use_isa(request.param)
+    yield
+    ma_core._use_isa(before)
+
+
+def rough(levels=5):
+    "Empty sides and levels, crossed and locked books, a pause, a session of one tick, a column with gaps."
+    ticks = without_side(mt.simulate_ticks(3500, levels=levels), np.r_[:3, 690:705])
+    ticks.loc[900:910, "bid_px_00"] += 1
+    ticks.loc[920:930, "bid_px_00"] = ticks.loc[920:930, "ask_px_00"]
+    ticks.loc[1000:1010, [f"bid_px_{levels - 1:02}", f"bid_sz_{levels - 1:02}"]] = np.nan, 0
+    ticks.loc[1200:, "time"] += pd.Timedelta("20min")
+    mine = np.where(ticks.index % 7, 1e6 + np.sin(ticks.index), np.nan)
+    return ticks.assign(session=np.searchsorted([300, 301, 303], ticks.index, "right"), mine=mine)
+
+
+BOOKS = {
+    "one level": lambda: rough(1),
+    "five levels": rough,
+    "twelve levels": lambda: rough(12),
+    "no trades": lambda: rough(2).drop(columns=["trade_px", "trade_sz", "trade_side"]),
+    "no sizes": lambda: rough(4).assign(bid_sz_00=np.nan),
+}
+
+
+@pytest.mark.parametrize("kind", BOOKS)
+def test_the_engine_gives_the_inputs_of_the_reference(kind, isa):
+    ticks = BOOKS[kind]()
+    features = fit_features(ticks, ["mine"])
+    (x, unit), (expected, expected_unit) = Featurizer(features)(ticks), reference_inputs(features, ticks)
+    np.testing.assert_allclose(x, expected, rtol=2e-6, atol=1e-7)
+    np.testing.assert_allclose(unit, expected_unit, rtol=1e-10)
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3])
+@pytest.mark.parametrize("cuts", [[], [1], [299, 300, 301, 302], [700, 701, 702, 2999]])
+def test_no_bit_depends_on_the_cuts_or_the_threads(cuts, threads, isa):
+    ticks = rough()
+    featurizer = Featurizer(FEATURES, threads)
+    pieces = [featurizer(ticks[a:b]) for a, b in zip([0, *cuts], [*cuts, None], strict=True)]
+    for found, expected in zip(zip(*pieces, strict=True), Featurizer(FEATURES, 1)(ticks), strict=True):
+        np.testing.assert_array_equal(np.concatenate(found), expected)
+
+
+def test_scalers_from_several_tables_are_the_mean_and_the_root_mean_square_of_all(isa):
+    ticks = rough()
+    blank, tables = choose_features(ticks, ["mine"]), (ticks[:301], ticks[301:])
+    features = with_scalers(blank, [Featurizer(blank).measure(table)[0] for table in tables], len(ticks))
+    inputs = {item.name: item for item in features.inputs}
+    assert inputs["own:mine"].centre == pytest.approx(ticks["mine"].mean(), rel=1e-14)
+    assert inputs["traded@16"].centre == pytest.approx((ticks["trade_sz"] > 0).mean())
+    assert inputs["flow"].centre == 0
+    sizes = np.sqrt((reference_averages(features, ticks)[0] ** 2).mean(0))
+    np.testing.assert_allclose([item.gain for item in features.inputs], 1 / sizes, rtol=1e-8)
 
 
 def test_later_ticks_change_no_earlier_input():
@@ -104,11 +157,12 @@ def test_own_columns_are_standardised_and_a_gap_counts_as_their_mean():
         (["wild", "wild"], "twice"),
         (["text"], "'text' must hold numbers"),
         (["wild"], "'wild' is infinite at 1"),
+        (["huge"], "'huge' is beyond 1e.30 at 0"),
     ],
 )
 def test_bad_own_columns(own, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        fit_features(book([1.0, 2.0], text="a", wild=[0, np.inf]), own)
+        fit_features(book([1.0, 2.0], text="a", wild=[0, np.inf], huge=1.797e308), own)
 
 
 @pytest.mark.parametrize("dtype", [bool, "boolean", "bool[pyarrow]", "Int8", "int8[pyarrow]"])

@@ -33,6 +33,7 @@ def changed(column, value):
         (TIMES[100], VALUES[100:101], ValueError, "one dimension"),
         (TIMES[100], ["a"] * 11, TypeError, "must be numbers"),
         (TIMES[100], changed("ask_px_01", np.inf), ValueError, "ask_px_01 is infinite"),
+        (TIMES[100], changed("ask_px_00", 1.797e308), ValueError, "ask_px_00 is too large"),
         (TIMES[100], changed("bid_px_00", -np.inf), ValueError, "bid_px_00 is infinite"),
         (TIMES[100], changed("ask_sz_01", -1), ValueError, "ask_sz_01 is negative"),
         (TIMES[100], changed("trade_sz", -1), ValueError, "trade_sz is negative"),

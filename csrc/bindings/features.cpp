@@ -1,0 +1,115 @@
+// Features and targets of tick tables, on NumPy arrays. The GIL is released; a lock guards a session's state.
+#include "ops/features.hpp"
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <mutex>
+#include <tuple>
+
+#include "core/error.hpp"
+#include "ops/targets.hpp"
+
+namespace py = pybind11;
+
+namespace ma_core::bindings {
+namespace {
+
+template <class T>
+using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
+using Columns = std::vector<Array<double>>;
+using Inputs = std::vector<std::tuple<std::string, int64_t, double, double>>;
+
+TickColumns borrow_ticks(const Array<int64_t>& times, const Array<int64_t>& sessions, const Columns& values) {
+  TickColumns ticks{times.size(), times.data(), sessions.data(), {}, false, 0};
+  MA_REQUIRE(sessions.size() == ticks.rows, "times and sessions must have the same length");
+  for (const Array<double>& column : values) {
+    MA_REQUIRE(column.size() == ticks.rows, "every column must have a value for each time");
+    ticks.values.push_back(column.data());
+  }
+  return ticks;
+}
+
+class Featurizer {
+ public:
+  explicit Featurizer(FeatureDefinition definition) : features_(std::move(definition)) {
+    features_.reset(state_);
+  }
+
+  Array<double> advance(const Array<int64_t>& times, const Array<int64_t>& sessions, const Columns& values,
+                        py::array_t<float, py::array::c_style> out, int threads) {
+    TickColumns ticks = borrow_ticks(times, sessions, values);
+    MA_REQUIRE(out.ndim() == 2 && out.shape(0) == ticks.rows && out.shape(1) >= features_.inputs(),
+               "out must have a row for each tick, and a column for each input");
+    Array<double> units(ticks.rows);
+    if (!ticks.rows) return units;
+    float* inputs = out.mutable_data();
+    double* unit = units.mutable_data();
+    {
+      const py::gil_scoped_release released;
+      const std::lock_guard lock(mutex_);
+      ticks.continued = started_ && ticks.sessions[0] == session_, ticks.last_time = time_;
+      features_.advance(state_, ticks, inputs, out.shape(1), unit, threads);
+      started_ = true, session_ = ticks.sessions[ticks.rows - 1], time_ = ticks.times[ticks.rows - 1];
+    }
+    return units;
+  }
+
+  py::tuple measure(const Array<int64_t>& times, const Array<int64_t>& sessions, const Columns& values,
+                    int threads) const {
+    const TickColumns ticks = borrow_ticks(times, sessions, values);
+    Array<double> moments({int{cpu::kMoments}, features_.inputs()}), units(ticks.rows);
+    double *sums = moments.mutable_data(), *unit = units.mutable_data();
+    {
+      const py::gil_scoped_release released;
+      features_.measure(ticks, sums, unit, threads);
+    }
+    return py::make_tuple(moments, units);
+  }
+
+ private:
+  const Features features_;
+  FeatureState state_;
+  bool started_ = false;
+  int64_t session_ = 0, time_ = 0;  // of the last tick
+  std::mutex mutex_;
+};
+
+std::unique_ptr<Featurizer> make_featurizer(int levels, bool sizes, bool trades, std::vector<std::string> own,
+                                            const Inputs& inputs, int64_t unit_span, double clip) {
+  FeatureDefinition definition{levels, sizes, trades, std::move(own), {}, unit_span, clip};
+  for (const auto& [signal, span, centre, gain] : inputs)
+    definition.inputs.push_back({signal, span, centre, gain});
+  return std::make_unique<Featurizer>(std::move(definition));
+}
+
+Array<double> changes_of(const Array<int64_t>& times, const Array<int64_t>& sessions,
+                         const Array<double>& bids, const Array<double>& asks, int64_t horizon,
+                         bool in_nanoseconds) {
+  const TickColumns ticks = borrow_ticks(times, sessions, {bids, asks});
+  Array<double> changes(ticks.rows);
+  double* out = changes.mutable_data();
+  {
+    const py::gil_scoped_release released;
+    mid_changes({ticks.rows, ticks.times, ticks.sessions, ticks.values[0], ticks.values[1]}, horizon,
+                in_nanoseconds, out);
+  }
+  return changes;
+}
+
+}  // namespace
+
+void bind_features(py::module_& module) {
+  using namespace py::literals;
+  module.def("_mid_changes", &changes_of, "times"_a, "sessions"_a, "bids"_a, "asks"_a, "horizon"_a,
+             "in_nanoseconds"_a);
+  py::class_<Featurizer>(module, "_Featurizer")
+      .def(py::init(&make_featurizer), "levels"_a, "sizes"_a, "trades"_a, "own"_a, "inputs"_a, "unit_span"_a,
+           "clip"_a)
+      .def("advance", &Featurizer::advance, "times"_a, "sessions"_a, "values"_a, "out"_a.noconvert(),
+           "threads"_a)
+      .def("measure", &Featurizer::measure, "times"_a, "sessions"_a, "values"_a, "threads"_a);
+}
+
+}  // namespace ma_core::bindings
