@@ -42,7 +42,7 @@ def _with_flags(message: str) -> str:
     )
     message = re.sub(r"^out(?=: | must )", "--out", message)
     message = re.sub(r"^(fee_bps|batch_ticks|session_gap|max_cache)(?= must )", _flag, message)
-    return re.sub(r'(?<= )(tz|date|unit|decimal)=(?: |(?="))', r"--\1 ", message)
+    return re.sub(r'(?<= )(tz|date|unit|decimal|encoding|symbol)=(?: |(?="))', r"--\1 ", message)
 
 
 def _message(error: Exception) -> str:
@@ -130,7 +130,10 @@ def count_or_time(text: str) -> int | str:
 # %% ../../nbs/cli/828_common.ipynb #c10
 _READING: dict[str, tuple[Any, str]] = {
     "format": (str, "The vendor's format; by default it is detected."),
-    "columns": (str, "Our names for the file's columns: bid_px_00=Bid,ask_px_00=Ask."),
+    "columns": (
+        str,
+        "Our names for the file's columns: bid_px_00=Bid,ask_px_00=Ask. trade_side=None leaves one out.",
+    ),
     "tz": (str, "The time zone of stamps that name none."),
     "date": (str, "The day, for a file that has only times of day."),
     "levels": (int, "How many levels of the book to keep."),
@@ -139,14 +142,16 @@ _READING: dict[str, tuple[Any, str]] = {
     "unit": (str, "The unit of times that are numbers: s, ms, us, ns, hhmmss or days."),
     "dayfirst": (bool, "Whether 01/02/2024 is in February."),
     "decimal": (str, "The decimal mark, where the file leaves it open."),
+    "encoding": (str, "The encoding of text files, such as gbk; by default Unicode or Windows-1252."),
 }
 
 
-def _column_map(text: str) -> dict[str, int | str]:
+def _column_map(text: str) -> dict[str, int | str | None]:
     pairs = [item.partition("=") for item in items(text)]
     if not all(ours and theirs for ours, _, theirs in pairs):
         raise ValueError(f"--columns must look like bid_px_00=Bid,ask_px_00=Ask; got {text!r}")
-    return {ours.strip(): count_or_time(theirs.strip()) for ours, _, theirs in pairs}
+    named = {ours.strip(): count_or_time(theirs.strip()) for ours, _, theirs in pairs}
+    return {ours: None if theirs == "None" else theirs for ours, theirs in named.items()}
 
 
 def open_or_read(files: list[str], reading: dict[str, Any]) -> pd.DataFrame | TickFolder:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from ..checks import check_count, check_number, check_zone, duration_ns
 from ma_transformer.data.schema import (
     DAY,
+    SESSION_GAP,
     TRADE_COLUMNS,
     check_ticks,
     empty_value,
@@ -110,6 +111,9 @@ def resample(
     rows = ticks[ends].assign(**trades)
     rows = (rows if time is None else _fill_silences(rows, interval[ends], step)).reset_index(drop=True)
     rows.attrs = _noted(ticks, "rows folded by resampling", int((~starts).sum()))
+    gaps = np.diff(time_ns(rows))[~session_starts(rows)[1:]]
+    if gaps.max(initial=0) > rows.attrs.get("session_gap_ns", SESSION_GAP):  # the new clock is that slow
+        rows.attrs["session_gap_ns"] = int(gaps.max())
     rows.attrs.pop("simulated", None)  # the simulator's best forecast holds only on its own clock
     return rows
 

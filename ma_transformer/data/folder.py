@@ -27,6 +27,7 @@ from ..files import naming_damage
 # %% ../../nbs/data/224_folder.ipynb #c4
 MANIFEST, VERSION = "_ticks.json", 1
 _PIECE_FIELDS = ["symbol", "file", "group", "rows", "first", "last"]
+_AGAIN = "convert the ticks again, with overwrite=True"
 _TABLE_CELLS, _BINS = 1 << 21, 1 << 16
 
 
@@ -91,8 +92,8 @@ class _Pieces:
         return self.path / part_path(self.symbols[piece.symbol], int(piece.first), piece.file)
 
     def read(self, piece: Any, columns: Sequence[str]) -> Any:
-        with naming_damage(path := self.file(piece), "convert it again"):
-            with pq.ParquetFile(path, page_checksum_verification=True) as file:
+        with naming_damage(path := self.file(piece), _AGAIN):
+            with path.open("rb") as raw, pq.ParquetFile(raw, page_checksum_verification=True) as file:
                 group = file.read_row_group(piece.group, columns, use_threads=False)
             rows = group.slice(piece.skip, piece.rows)
             if rows.column_names != columns or len(rows) != piece.rows:
@@ -166,7 +167,7 @@ def read_manifest(folder: Path) -> dict[str, Any]:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         version = manifest["version"]
     except (ValueError, KeyError, TypeError, RecursionError):
-        raise ValueError(f"{folder / MANIFEST} is damaged; convert the ticks again") from None
+        raise ValueError(f"{folder / MANIFEST} is damaged; {_AGAIN}") from None
     if version != VERSION:
         raise ValueError(
             f"{folder} is in version {version} of the format, and this release reads version {VERSION}; "
@@ -175,8 +176,40 @@ def read_manifest(folder: Path) -> dict[str, Any]:
     return dict(manifest)
 
 
+def _check_files(pieces: _Pieces) -> None:
+    "Hold what the manifest lists against the footers of the Parquet files."
+    listed: dict[Path, list[tuple[int, ...]]] = {}
+    for piece in pieces.table.itertuples():
+        row: Any = piece
+        listed.setdefault(pieces.file(row), []).append((row.group, row.rows, row.first, row.last))
+    for path in sorted({*listed, *pieces.path.glob("symbol=*/day=*/part-*.parquet")}):
+        if not path.is_file():
+            raise FileNotFoundError(f"{path} is missing from the converted folder; {_AGAIN}")
+        with naming_damage(path, _AGAIN), path.open("rb") as file:
+            footer = pq.read_metadata(file)
+        groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+        times = [group.column(0).statistics for group in groups]
+        held = [(n, groups[n].num_rows, t.min_raw, t.max_raw) for n, t in enumerate(times) if t]
+        if held != listed.get(path):
+            raise ValueError(
+                f"{pieces.path / MANIFEST} is damaged: it does not list the rows that {path.name} holds; "
+                f"{_AGAIN}"
+            )
+
+
 def open_ticks(folder: str | os.PathLike[str]) -> TickFolder:
-    "A lazy handle on a folder that `convert_ticks` wrote. `split`, `walk_forward` and `fit` take it."
+    """A lazy handle on a folder that `convert_ticks` wrote. `split`, `walk_forward` and `fit` take it.
+
+    Parameters
+    ----------
+    folder : path
+        The converted folder. Its list of files, rows and times is checked against the files' footers.
+
+    Returns
+    -------
+    TickFolder
+        `len` counts its ticks, `ticks[a:b]` reads some as a tick table, and iterating reads all in turn.
+    """
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f"folder must be a path, not {type(folder).__name__}")
     if (path := converted_folder(folder)) is None:
@@ -194,11 +227,11 @@ def open_ticks(folder: str | os.PathLike[str]) -> TickFolder:
             manifest["attrs"],
             _Pieces(path.absolute(), manifest["symbols"], pieces),
         )
-        files = [ticks._pieces.file(piece) for piece in pieces.drop_duplicates("file").itertuples()]
+        if not pieces["symbol"].between(0, len(manifest["symbols"]) - 1).all():
+            raise IndexError
     except (ValueError, LookupError, TypeError, OverflowError):
-        raise ValueError(f"{path / MANIFEST} is damaged; convert the ticks again") from None
-    if missing := next((file for file in files if not file.is_file()), None):
-        raise FileNotFoundError(f"{missing} is missing from the converted folder; convert the ticks again")
+        raise ValueError(f"{path / MANIFEST} is damaged; {_AGAIN}") from None
+    _check_files(ticks._pieces)
     return ticks
 
 # %% ../../nbs/data/224_folder.ipynb #c11

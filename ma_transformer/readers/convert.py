@@ -33,7 +33,16 @@ from .tables.sources import find_sources
 
 # %% ../../nbs/readers/102_convert.ipynb #c4
 _SAVE_SECONDS, _GROUP_CELLS, _LONGEST_NAME = 2.0, 1 << 19, 255
-_SAVED_FIELDS = ("notes", "places", "warned", "symbols", "venues", "spans")  # what a `Reading` has gathered
+_SAVED_FIELDS = (
+    "notes",
+    "places",
+    "warned",
+    "symbols",
+    "venues",
+    "spans",
+    "guessed",
+    "folding",
+)  # what a `Reading` has gathered
 
 
 class _Progress:
@@ -97,7 +106,7 @@ class _Conversion(_Progress):
                 self.save(feeds=feed.number + 1)
         self.runs.flush()
         finish(self.reading, has_rows=bool(self.runs.blocks))
-        attrs = {name: value for name, value in self.reading.attrs.items() if name == "simulated"}
+        attrs = {k: v for k, v in self.reading.table_attrs().items() if k in ("simulated", "session_gap_ns")}
         self.save(is_read=True, attrs=attrs)
 
     def write(self) -> None:
@@ -148,7 +157,7 @@ def _fingerprint(source: Ticks, options: Options, out: Path) -> str | None:
     paths: Any = source
     files = {file.path.resolve(): None for file in find_sources(paths, out)}
     stats = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return hashlib.sha256(repr((VERSION, options, stats)).encode()).hexdigest()
+    return hashlib.sha256((repr((VERSION, options, stats)) + (options.encoding or "")).encode()).hexdigest()
 
 
 def _is_done(out: Path, fingerprint: str | None, overwrite: bool) -> bool:
@@ -168,13 +177,26 @@ def _is_done(out: Path, fingerprint: str | None, overwrite: bool) -> bool:
 
 
 def convert_ticks(
-    source: Ticks,  # whatever `read_ticks` takes, or an iterable of DataFrames
-    out: str | os.PathLike[str],  # the folder to make
-    *,
-    overwrite: bool = False,  # replace an earlier conversion
-    **options: Any,  # of `read_ticks`
+    source: Ticks, out: str | os.PathLike[str], *, overwrite: bool = False, **options: Any
 ) -> TickFolder:
-    "Write the table that `read_ticks` would return as Parquet, in bounded memory, and open it."
+    """Write the table that `read_ticks` would return as Parquet, in bounded memory, and open it.
+
+    Parameters
+    ----------
+    source : path, list of paths, table or iterable of tables
+        Whatever `read_ticks` takes.
+    out : path
+        The folder to make. A conversion of files that was interrupted goes on where it stopped.
+    overwrite : bool
+        Whether to replace another conversion in `out`.
+    **options
+        Those of `read_ticks`.
+
+    Returns
+    -------
+    TickFolder
+        A handle on `out`, as `open_ticks` gives.
+    """
     if not isinstance(out, str | os.PathLike):
         raise TypeError(f"out must be a path, not {type(out).__name__}")
     reading, out = Reading(Options.named(options)), Path(out).expanduser().resolve()

@@ -8,17 +8,17 @@ __all__ = ['FORMATS', 'OUT_OF_ORDER', 'Ticks', 'Feed', 'is_paths', 'find_feeds',
 # %% ../../nbs/readers/104_feeds.ipynb #c2
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from ..data.folder import TickFolder, converted_folder, open_ticks
-from ..data.schema import run_starts
+from ..data.schema import run_starts, to_pandas
 from .assemble.chunks import PreviousBySymbol
 from .tables.base import Chunk, Format, Table
 from .tables.columnar import ArrowTable, FrameTable
@@ -27,7 +27,7 @@ from .tables.sources import Paths, Source, find_sources, not_a_source
 from .tables.text import TextTable
 from .vendors.binance import BINANCE
 from .vendors.databento import DATABENTO
-from .vendors.dbn import DbnTable
+from .vendors.dbn import DbnTable, dbn_tables
 from .vendors.fx import DUKASCOPY, HISTDATA, METATRADER, TRUEFX
 from .vendors.generic import TABLE
 from .vendors.lean import LEAN
@@ -58,12 +58,12 @@ def _is_fi2010(head: bytes) -> bool:
     return is_numbers and (len(lines) == 149 or len(lines[0].split()) >= 149)
 
 
-def _open_table(source: Source, reading: Reading) -> Table:
+def _open_tables(source: Source, reading: Reading) -> Sequence[Table]:
     start = source.head(8)
     if start.startswith((b"PAR1", b"ARROW1")):
-        return ArrowTable(source, reading)
+        return [ArrowTable(source, reading)]
     if start.startswith(b"DBN") and start[3:4] < b"\t":
-        return DbnTable(source, reading)
+        return dbn_tables(source, reading)
     if start.startswith((b"7z\xbc\xaf", b"Rar!", b"PK\x03\x04")):
         raise ValueError(f"{source} is a 7z or RAR archive, or a zip inside an archive; unpack it first")
     if not reading.options.columns and _is_fi2010(source.head(1 << 16)):
@@ -73,7 +73,7 @@ def _open_table(source: Source, reading: Reading) -> Table:
         )
     if source.name.lower().endswith((".ts", ".arff")) and b"@data" in source.head(1 << 16).lower():
         raise ValueError(f"{source} holds labelled series, not ticks; read it with ma_transformer.data.UEA")
-    return TextTable(source, reading)
+    return [TextTable(source, reading)]
 
 
 def _check_format(options: Options) -> None:
@@ -98,40 +98,61 @@ def _detect(table: Table) -> Format:
 OUT_OF_ORDER = "rows out of time order, sorted"
 
 
+def _widen(spans: dict[tuple[int, str], list[int]], kind: str, symbol: Any, time: Any) -> None:
+    "Stretch each symbol's span of this kind over some rows, which come sorted by symbol."
+    first = np.flatnonzero(run_starts(symbol))
+    lows, highs = np.minimum.reduceat(time, first).tolist(), np.maximum.reduceat(time, first).tolist()
+    for code, low, high in zip(symbol[first].tolist(), lows, highs, strict=True):
+        span = spans.setdefault((code, kind), [low, high])
+        span[:] = min(span[0], low), max(span[1], high)
+
+
 @dataclass
 class Feed:
     "A table, and the format that reads it."
 
     table: Table
     format: Format
-    number: int
-    file: int  # the same, but for the pieces of one converted folder, which share it
+    number: int  # in the order of reading
+    file: int  # in the order given. The pieces of one converted folder share it
 
     def chunks(self) -> Iterator[Chunk]:
-        reading, previous, spans = self.table.reading, PreviousBySymbol(), dict[tuple[int, bool], list[int]]()
+        reading, previous, spans = self.table.reading, PreviousBySymbol(), dict[tuple[int, str], list[int]]()
         reading.origins[self.file], newest_first = f"{self.table.label}, {self.table.unit}", None
+        trades, has_sides, folds = 0, False, False
         for chunk in self.format.read(self.table):
-            quoted, rows = "bid_px_00" in chunk, len(chunk["time"])
+            if not (rows := len(chunk["time"])):
+                continue
             order = np.argsort(chunk["symbol"], kind="stable") if np.ptp(chunk["symbol"]) else slice(None)
             symbol, time, line = (chunk[name][order] for name in ("symbol", "time", "line"))
-            first, before = np.flatnonzero(run_starts(symbol)), previous(symbol, time)
+            before = previous(symbol, time)
             back = np.sort(line[time < before])
             self.table.note(OUT_OF_ORDER, back, warn=True)
             if newest_first is None:
                 newest_first = len(back) > 1 and not ((time > before) & (before >= 0)).any()
             if newest_first and "sequence" not in chunk:
                 chunk["sequence"] = -chunk["line"]
-            lows, highs = np.minimum.reduceat(time, first).tolist(), np.maximum.reduceat(time, first).tolist()
-            for code, low, high in zip(symbol[first].tolist(), lows, highs, strict=True):
-                span = spans.setdefault((code, quoted), [low, high])
-                span[:] = min(span[0], low), max(span[1], high)
+            if quoted := "bid_px_00" in chunk:
+                _widen(spans, "quotes", symbol, time)
+            if "trade_px" in chunk:
+                traded = ~np.isnan(chunk["trade_px"][order]) | (not quoted)
+                _widen(spans, "trades", symbol[traded], time[traded])
+                trades, has_sides = (
+                    trades + traded.sum(),
+                    has_sides or bool(np.any(chunk.get("trade_side", 0))),
+                )
+            folds |= "fold" in chunk
             yield {"quoted": np.full(rows, quoted)} | chunk | {"file": np.full(rows, self.file, np.int32)}
-        reading.note("empty files", not spans, [self.table.label], warn=True)
+        reading.note("trades from files that give no side, with trade_side 0", trades * (not has_sides))
+        reading.note("empty files", not (spans or self.table.optional), [self.table.label], warn=True)
+        if folds:
+            names = list(reading.symbols)
+            reading.folding |= {names[code]: True for code, _ in spans}
         if self.table.source is not None:
             reading.spans += [[*kind, *span, self.table.label] for kind, span in spans.items()]
         reading.formats[self.format.name] += 1
 
-
+# %% ../../nbs/readers/104_feeds.ipynb #08f318db
 def _note_overlaps(reading: Reading) -> None:
     "Count the symbols that may be one, and the files that start before an earlier one of theirs has ended."
     spelt: dict[str, str] = {}
@@ -140,13 +161,21 @@ def _note_overlaps(reading: Reading) -> None:
         reading.note(
             "symbols spelt almost alike, kept apart", other != name, [f"{other} and {name}"], warn=True
         )
-    ends: dict[tuple[int, bool], int] = {}
-    for symbol, quoted, low, high, label in sorted(reading.spans):
-        overlaps = low < ends.get((symbol, quoted), low)
-        reading.note(
-            "files that overlap another of the same symbol, interleaved", overlaps, [label], warn=True
-        )
-        ends[symbol, quoted] = max(high, ends.get((symbol, quoted), high))
+    ends: dict[tuple[int, str], tuple[int, str]] = {}
+    overlapping: dict[str, None] = {}
+    for symbol, kind, low, high, label in sorted(reading.spans):
+        end, earlier = ends.get((symbol, kind), (low, label))
+        if low < end:
+            overlapping[label] = None
+            if len({reading.guessed.get(file) for file in (earlier, label)} - {None}) > 1:
+                raise ValueError(
+                    f"{earlier} and {label} have {kind} of the same hours, and both are taken for "
+                    f"{list(reading.symbols)[symbol]}. If they are one instrument, pass symbol=. If not, "
+                    "read each with a symbol= of its own, and pass the list of tables"
+                )
+        ends[symbol, kind] = max((high, label), (end, earlier))
+    note = "files that overlap another of the same symbol, interleaved"
+    reading.note(note, len(overlapping), list(overlapping), warn=True)
 
 # %% ../../nbs/readers/104_feeds.ipynb #c8
 Ticks = Paths | pd.DataFrame | Iterable[pd.DataFrame]  # what can be read
@@ -158,14 +187,9 @@ def is_paths(source: Any) -> bool:
 
 
 def _frames(source: Any) -> Iterator[pd.DataFrame]:
-    if (
-        not isinstance(source, pd.DataFrame)
-        and hasattr(source, "__arrow_c_stream__")
-        and hasattr(source, "columns")
-    ):
-        source = pa.table(source).to_pandas()  # Arrow, Polars, DuckDB
+    source = to_pandas(source)
     is_many = isinstance(source, Iterable) and not isinstance(source, pd.DataFrame | pd.Series | dict | bytes)
-    for frame in source if is_many and not hasattr(source, "read") else [source]:
+    for frame in map(to_pandas, source if is_many and not hasattr(source, "read") else [source]):
         if not isinstance(frame, pd.DataFrame):
             raise not_a_source(frame)
         yield frame
@@ -185,18 +209,24 @@ def find_feeds(source: Any, reading: Reading, outside: Path | None = None) -> It
             if not frame.empty:
                 yield Feed(table, _detect(table), number, 0 if isinstance(source, TickFolder) else number)
         return
-    taken: set[Source | None] = set()
-    for number, file in enumerate(find_sources(source, outside)):
-        if file not in taken:
-            table = _open_table(file, reading)
+    taken, last, numbers = set[Source | None](), list[tuple[Table, Format, int]](), count()
+    for position, file in enumerate(find_sources(source, outside)):
+        for table in () if file in taken else _open_tables(file, reading):
             format = Format("empty", lambda _: True, lambda _: iter(())) if table.empty else _detect(table)
             taken.add(format.partner(table))
-            yield Feed(table, format, number, number)
+            if format.read_last(table):
+                last.append((table, format, position))
+            else:
+                yield Feed(table, format, next(numbers), position)
+    yield from (Feed(table, format, next(numbers), position) for table, format, position in last)
 
 
 def finish(reading: Reading, has_rows: bool) -> None:
     "The checks that have to wait until every feed has been read."
     if not has_rows:
+        for note in reading.warned:
+            if note.endswith((", skipped", ", dropped")) and reading.places[note]:
+                raise ValueError(f"{reading.places[note][0]}: there are no ticks, but only {note}")
         label = (reading.places.get("empty files") or ["source"])[0]
         folded = any("folded" in note for note in reading.notes)
         raise ValueError(

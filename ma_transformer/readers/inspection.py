@@ -17,6 +17,7 @@ from ..checks import duration_ns
 from ..data.folder import TickFolder, converted_folder, open_ticks
 from ..data.quality import Inspection, SymbolStats
 from ..data.schema import book_levels, run_slices, run_starts
+from ..files import naming
 from .assemble.runs import ExternalSort
 from .assemble.sessions import Assembler
 from .feeds import OUT_OF_ORDER, Ticks, find_feeds, finish
@@ -32,7 +33,7 @@ def _tables(source: Ticks, reading: Reading) -> Iterator[pd.DataFrame]:
         reading.formats["converted"], reading.origins[0] = 1, f"{source.path}, row"
         yield from (table.assign(_file=0, _line=table.index) for table in source)
         return
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, naming(Path(scratch)):
         runs = ExternalSort(Path(scratch), reading, [], [])
         for feed in find_feeds(source, reading):
             for chunk in feed.chunks():

@@ -37,24 +37,61 @@ def _assemble(source: Ticks, reading: Reading) -> pd.DataFrame:
 
 
 def read_ticks(
-    source: Ticks,  # a file, a folder, a glob, a list of those, or a DataFrame
+    source: Ticks,
     *,
-    format: str = "auto",  # one of the names above
-    columns: Mapping[str, Any] | None = None,  # from our names to the file's names or positions
-    tz: Any = None,  # the zone of stamps that name none; by default the vendor's, or UTC
-    date: Any = None,  # the day, for a file that has only times of day
-    levels: int | None = None,  # by default all that a file has, and 10 for a rebuilt book
-    session_gap: Any = "1h",  # a longer silence ends a session
-    symbol: str | None = None,  # for files with no column of symbols; by default from the file's name
-    unit: str | None = None,  # of times that are numbers: "s", "ms", "us", "ns", "hhmmss" or "days"
-    dayfirst: bool | None = None,  # whether 01/02/2024 is in February
-    decimal: str | None = None,  # "." or ",", where the file leaves it open
+    format: str = "auto",
+    columns: Mapping[str, Any] | None = None,
+    tz: Any = None,
+    date: Any = None,
+    levels: int | None = None,
+    session_gap: Any = "1h",
+    symbol: str | None = None,
+    unit: str | None = None,
+    dayfirst: bool | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
 ) -> pd.DataFrame:
-    "The tick table of `source`. `attrs['notes']` counts what was assumed, folded, reordered or dropped."
-    reading = Reading(
-        Options(format, columns, tz, date, levels, session_gap, symbol, unit, dayfirst, decimal)
+    """The tick table of some files, or of a table in other columns.
+
+    Parameters
+    ----------
+    source : path, glob, list of those, or table
+        Files or folders; or a pandas, Polars or Arrow table, or several.
+    format : str
+        A vendor's name, such as "lobster", or "table". By default it is told from the content.
+    columns : dict, optional
+        From our names to the file's names or positions, as in `{"bid_px_00": "Bid"}`. None leaves a
+        column out, as in `{"trade_side": None}`. The file is then read as a table of your own.
+    tz : str or tzinfo, optional
+        The zone of stamps that name none. By default the vendor's, or UTC.
+    date : str or date, optional
+        The day, for a file that has only times of day. By default the date in its name.
+    levels : int, optional
+        How many levels of the book to keep. By default all that a file has, and 10 of a rebuilt book.
+    session_gap : str or Timedelta
+        A longer silence ends a session.
+    symbol : str, optional
+        For files with no column of symbols. By default it comes from the file's name.
+    unit : {"s", "ms", "us", "ns", "hhmmss", "days"}, optional
+        Of times that are numbers. By default it is told from their size.
+    dayfirst : bool, optional
+        Whether 01/02/2024 is in February.
+    decimal : {".", ","}, optional
+        The decimal mark, where the file leaves it open.
+    encoding : str, optional
+        Of text files, such as "gbk". By default UTF-8, UTF-16, UTF-32 and Windows-1252 are told apart.
+
+    Returns
+    -------
+    DataFrame
+        A row for each event, sorted by symbol and time: `time` (UTC), `session`, `symbol`, then `bid_px_00`,
+        `ask_px_00`, `bid_sz_00` and `ask_sz_00` for each level, and `trade_px`, `trade_sz` and `trade_side`
+        if there are trades. `attrs["notes"]` counts what was assumed, folded, reordered or dropped.
+    """
+    options = Options(
+        format, columns, tz, date, levels, session_gap, symbol, unit, dayfirst, decimal, encoding
     )
-    ticks = _assemble(source, reading)
-    ticks.attrs = {**reading.attrs, "notes": dict(reading.notes)}
+    ticks = _assemble(source, reading := Reading(options))
+    ticks.attrs = reading.table_attrs()
     reading.warn()
     return ticks

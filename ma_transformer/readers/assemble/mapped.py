@@ -14,20 +14,37 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ...data.schema import book_levels, run_starts
+from ...data.schema import MAX_MAGNITUDE, Floats, book_levels, run_starts
 from ..tables.base import OWN, Batch, Chunk, Table, key
 from ..tables.cells import FLAGS, SIDES
 from ..tables.reading import MAX_BOOK_LEVELS
-from ..tables.symbols import read_symbols, symbol_in_name
+from ..tables.symbols import read_symbols
 from ..tables.times import Clock
 
-# %% ../../../nbs/readers/assemble/184_mapped.ipynb #c4
+# %% ../../../nbs/readers/assemble/184_mapped.ipynb #d1c36dda
 _MINUTE = 60 * 10**9
 
 
+# The largest numbers of programs' types, some also in billionths, and what people write for none.
+_HUGE = [2**31 - 1, 2**32 - 1, 9_999_999_999, 2.0**63 / 1e9, 2.0**63, 2.0**64]
+_ROUND = [-1, -999, -9999, -99999, 99999, 999999, 9999999]
+
+
+def _prices(batch: Batch, name: str, size: Floats) -> Floats:
+    "A column of prices, with NaN for a placeholder."
+    price = batch.numbers(name, limit=np.inf)
+    if np.fmin.reduce(price) >= 0 and np.fmax.reduce(price) < 99999:
+        return price
+    absurd = abs(price) >= MAX_MAGNITUDE
+    batch.refuse(absurd & (size > 0), name, f"which is not a finite number below {MAX_MAGNITUDE:g}")
+    none = (absurd | np.isin(abs(price), _HUGE)) & ~(size > 0) | np.isin(price, _ROUND) & (size == 0)
+    batch.note("placeholders for no price, read as empty", none, warn=True)
+    return np.where(none, np.nan, price)
+
+
 def _side_of_level(batch: Batch, price_name: str, size_name: str | None, best: bool) -> tuple[Any, Any]:
-    price = batch.numbers(price_name)
     size = batch.sizes(size_name) if size_name else np.full(len(batch), np.nan)
+    price = _prices(batch, price_name, size)
     if size_name and price.min() > 0 and size.min() >= 0:
         return price, size
     empty = np.isnan(price) | ((price == 0) & ~(size > 0))
@@ -37,18 +54,20 @@ def _side_of_level(batch: Batch, price_name: str, size_name: str | None, best: b
         size = np.where(empty, 0.0, size)
     return np.where(empty, np.nan, price), size
 
-
+# %% ../../../nbs/readers/assemble/184_mapped.ipynb #000ab932
 def _aggressor(batch: Batch, name: str) -> NDArray[np.int8]:
     if re.search("buyer.?is.?maker|buyermaker|^ismaker$|^m$", key(name)):
         return np.where(batch.choice(name, FLAGS), -1, 1).astype(np.int8)
     if re.search("^is(buy|taker)|buyeristaker", key(name)):
         return np.where(batch.choice(name, FLAGS), 1, -1).astype(np.int8)
-    return batch.choice(name, SIDES)
+    return batch.choice(
+        name, SIDES, '; map it to 1 and -1, or leave it out with columns={"trade_side": None}'
+    )
 
 
 def _trades(batch: Batch, columns: Mapping[str, str]) -> Chunk:
-    price = batch.numbers(columns["trade_px"])
     size = batch.sizes(columns["trade_sz"]) if "trade_sz" in columns else np.full(len(batch), np.nan)
+    price = _prices(batch, columns["trade_px"], size)
     batch.note("trades without a price", np.isnan(price) & (size > 0), warn=True)
     batch.note("trades without a size, counted as 0", ~np.isnan(price) & np.isnan(size))
     side = _aggressor(batch, columns["trade_side"]) if "trade_side" in columns else np.int8(0)
@@ -64,7 +83,9 @@ def _trades(batch: Batch, columns: Mapping[str, str]) -> Chunk:
 
 def _trades_alone(batch: Batch, columns: Mapping[str, str], chunk: Chunk) -> NDArray[np.bool_]:
     "The trades whose rows leave the quote blank, which is not to say that the book is empty."
-    alone = np.isnan(chunk["bid_px_00"]) & np.isnan(chunk["ask_px_00"]) & ~np.isnan(chunk["trade_px"])
+    alone = np.isnan(chunk["bid_px_00"]) & np.isnan(chunk["ask_px_00"])
+    sales = [name for name in chunk if re.fullmatch(r"(last|trade)(price|px)?|price|px", key(name))]
+    alone &= np.any([~np.isnan(chunk[name]) for name in sales], axis=0)
     for name in {"bid_sz_00", "ask_sz_00"} & set(columns) if alone.any() else ():
         alone &= np.isnan(batch.numbers(columns[name]))
     return np.asarray(alone)
@@ -85,7 +106,9 @@ def _own_column(batch: Batch, name: str) -> NDArray[np.float64]:
     if str(batch[name].type) == "bool":
         return np.asarray(batch[name].cast("float64").to_numpy(zero_copy_only=False))
     try:
-        return batch.numbers(name)
+        values = batch.numbers(name, limit=np.inf)
+        batch.note(f"placeholders in {name!r}, read as NaN", abs(values) >= MAX_MAGNITUDE)
+        return np.where(abs(values) >= MAX_MAGNITUDE, np.nan, values)
     except ValueError:  # text in a column that nothing depends on is no reason to refuse the file
         cells = batch[name].to_pandas()
         values = pd.to_numeric(cells, errors="coerce").to_numpy(np.float64)
@@ -111,7 +134,6 @@ def read_mapped(
     others = [columns["time"], *(name for name in columns.values() if name not in numbers), *also]
     clock = Clock(table, columns["time"], tz, columns.get("date"))
     exchange_clock = Clock(table, columns.get("exchange_time", ""), tz, columns.get("date"))
-    symbol = symbol or symbol_in_name(table)
     for batch in table.batches([*numbers, *own], others):
         chunk: Chunk = {
             "time": clock(batch),
@@ -133,10 +155,11 @@ def read_mapped(
                 )
         if "trade_px" in columns:
             chunk |= _trades(batch, columns)
-            if levels and (unquoted := _trades_alone(batch, columns, chunk)).any():
-                batch.note("trades without a quote, given the one before them", unquoted)
-                chunk["quoted"] = ~unquoted
+        chunk |= {OWN + name: _own_column(batch, name) for name in own}
+        if levels and (unquoted := _trades_alone(batch, columns, chunk)).any():
+            batch.note("trades without a quote, given the one before them", unquoted)
+            chunk["quoted"] = ~unquoted
         if "exchange_time" in columns:
             chunk["exchange_time"] = exchange_clock.optional(batch)
         chunk |= {name: batch.integers(columns[name]) for name in ("session", "sequence") if name in columns}
-        yield batch, chunk | {OWN + name: _own_column(batch, name) for name in own}
+        yield batch, chunk

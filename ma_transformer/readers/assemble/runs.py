@@ -94,7 +94,7 @@ class ExternalSort:
             yield in_order(join(chunks, self.names))
 
     def _read(self, run: int, positions: NDArray[np.int64]) -> Iterator[Chunk]:
-        with pa.OSFile(str(self.folder / f"{run}.arrow")) as file:
+        with (self.folder / f"{run}.arrow").open("rb") as file:
             stored = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(use_threads=False))
             for block in map(stored.get_batch, positions.tolist()):
                 columns = (column.to_numpy(zero_copy_only=False) for column in block.columns)

@@ -29,6 +29,7 @@ class Assembler:
 
     def __init__(self, reading: Reading, symbols: Sequence[str]):
         self.reading, self.symbols = reading, pd.Index(symbols)
+        self.folding = self.symbols.isin(list(reading.folding))  # their trades join the event of their stamp
         self.gap = duration_ns(reading.options.session_gap, "session_gap")
         self.carry, self.before, self.session, self.rows = ForwardFill(), dict[str, Any](), -1, 0
 
@@ -62,7 +63,7 @@ class Assembler:
         else:
             self.carry(chunk, book, chunk["quoted"] | starts)
         if "fold" in chunk:
-            folds = chunk["fold"] | ~chunk["quoted"]
+            folds = chunk["fold"] | (~chunk["quoted"] & self.folding[chunk["symbol"]])
             events = run_starts(chunk["session"], chunk["time"]) | ~folds | ~np.roll(folds, 1)
             self.reading.note(FOLDED, (~events).sum())
             chunk = fold(chunk, events)

@@ -20,6 +20,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from ...data.schema import MAX_MAGNITUDE
 from .cells import DECIMAL, MISSING, as_categories, as_text, plain_numbers
 from .reading import PLACES_KEPT, Reading
 from .sources import Source
@@ -41,6 +42,8 @@ class Table(ABC):
     unit = "row"  # what a position in it is called
     decimal = "."
     empty = False
+    optional = False  # whether it may give no rows without a warning
+    has_dates = True  # until the day has to come from `date=` or the file's name
     estimated_rows = 0
     sample: Sequence[Sequence[str]] = ()  # the first rows, where there is no header to go by
 
@@ -80,6 +83,12 @@ class Table(ABC):
         "Count these lines in the reading's notes."
         self.reading.note(what, len(lines), [self.place(line) for line in lines[:PLACES_KEPT]], warn)
 
+    def skip(self, why: str) -> Iterator[Any]:
+        "No chunks, for a file that is passed over."
+        self.reading.note(f"{why}, skipped", 1, [self.label], warn=True)
+        self.optional = True
+        return iter(())
+
     def batches(self, numbers: Sequence[str], others: Sequence[str] = ()) -> Iterator["Batch"]:
         "The named columns, some thousands of rows at a time."
         kinds = {self.position(name): name not in others for name in (*others, *numbers)}
@@ -118,14 +127,14 @@ class Batch:
     def note(self, what: str, rows: NDArray[np.bool_], warn: bool = False) -> None:
         self.table.note(what, self.lines[rows], warn)
 
-    def numbers(self, name: str, required: bool = False) -> NDArray[np.float64]:
-        "A column as floats, with NaN for an empty cell. The array may be read-only."
+    def numbers(self, name: str, required: bool = False, limit: float = MAX_MAGNITUDE) -> NDArray[np.float64]:
+        "A column as floats below `limit`, with NaN for an empty cell. The array may be read-only."
         column = self[name]
         if not (pa.types.is_float64(column.type) or pa.types.is_integer(column.type)):
             column = _parse_numbers(self, name)
         values = np.asarray(column.to_numpy(zero_copy_only=False), np.float64)
-        if not np.isfinite(values).all():
-            self.refuse(np.isinf(values), name, "which is not a finite number")
+        if not -limit < values.min() <= values.max() < limit:
+            self.refuse(abs(values) >= limit, name, f"which is not a finite number below {MAX_MAGNITUDE:g}")
             self.refuse(np.isnan(values) & required, name, "but a number is needed")
         return values
 
@@ -146,12 +155,12 @@ class Batch:
         self.refuse((values != np.floor(values)) | (abs(values) > 2**53), name, "not an exact whole number")
         return values.astype(np.int64)
 
-    def choice(self, name: str, meanings: Mapping[str, int]) -> NDArray[np.int8]:
+    def choice(self, name: str, meanings: Mapping[str, int], advice: str = "") -> NDArray[np.int8]:
         "A column of keywords, in any letter case."
         codes, words = as_categories(self[name])
         found = [meanings.get(word.lower().rstrip("."), 127) for word in words]
         values = np.array(found, np.int8)[codes]
-        self.refuse(values == 127, name, f"which is none of {', '.join(list(meanings)[:16])}")
+        self.refuse(values == 127, name, f"which is none of {', '.join(list(meanings)[:16])}{advice}")
         return values
 
 # %% ../../../nbs/readers/tables/146_base.ipynb #c7
@@ -186,6 +195,7 @@ class Format:
     matches: Callable[[Table], bool]
     read: Callable[[Table], Iterator[Chunk]]
     partner: Callable[[Table], Source | None] = lambda table: None  # another file that `read` takes in
+    read_last: Callable[[Table], bool] = lambda table: False  # whether `read` must know what other files hold
 
 
 def rows_match(table: Table, pattern: str) -> bool:

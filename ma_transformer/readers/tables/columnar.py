@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['BATCH_CELLS', 'batch_rows', 'ArrowTable', 'FrameTable']
 
-# %% ../../../nbs/readers/tables/158_columnar.ipynb #c2
+# %% ../../../nbs/readers/tables/158_columnar.ipynb #bb856316
 import io
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ def batch_rows(columns: int) -> int:
     return max(BATCH_CELLS // max(columns, 8), 1)
 
 
-def _plain(column: Any, label: str, name: str) -> Any:
+def _plain(column: Any, label: str, name: str, is_number: bool) -> Any:
     "A column in one piece, and its text in the one string type that the readers expect."
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
@@ -40,7 +41,10 @@ def _plain(column: Any, label: str, name: str) -> Any:
             f"{label}: {name} holds {column.type}, but each cell must be one number, time or word"
         )
     if re.search("string|binary|null", str(column.type)):
-        column = column.cast(pa.string())
+        with suppress(pa.ArrowInvalid):
+            if not (is_number and pa.types.is_fixed_size_binary(column.type)):
+                return column.cast(pa.string())
+        raise ValueError(f"{label}: {name} holds binary values; decode them, and pass the DataFrame")
     return column
 
 # %% ../../../nbs/readers/tables/158_columnar.ipynb #c5
@@ -82,7 +86,9 @@ class ArrowTable(Table):
         with naming_damage(self.source), self._open() as file:
             for batch in self._batches(file, list(names.values())):
                 batch.validate(full=True)
-                columns = {n: _plain(batch.column(name), self.label, name) for n, name in names.items()}
+                columns = {
+                    n: _plain(batch.column(name), self.label, name, is_number[n]) for n, name in names.items()
+                }
                 yield columns, np.arange(done, done + len(batch))
                 done += len(batch)
 
@@ -105,19 +111,19 @@ class FrameTable(Table):
             elif pd.api.types.is_numeric_dtype(column):
                 self.number_columns.append(name)
 
-    def _column(self, position: int, rows: slice) -> Any:
+    def _column(self, position: int, rows: slice, is_number: bool) -> Any:
         values = self.values[position].iloc[rows]
         try:
             column = pa.array(values, from_pandas=True)
         except (pa.ArrowException, OverflowError):  # a mixture of types, which its text will sort out
             column = pa.array(values.astype(str), mask=values.isna().to_numpy())
-        return _plain(column, self.label, self.names[position])
+        return _plain(column, self.label, self.names[position], is_number)
 
     def _read(self, is_number: dict[int, bool]) -> Rows:
         total, step = len(self.values[0]), batch_rows(len(is_number))
         for start in range(0, total, step):
             rows = slice(start, min(start + step, total))
             yield (
-                {position: self._column(position, rows) for position in is_number},
+                {position: self._column(position, rows, yes) for position, yes in is_number.items()},
                 np.arange(start, rows.stop),
             )

@@ -47,6 +47,7 @@ class Calendar:
     def __init__(self, table: Table, date_column: str | None = None):
         self.table, self.date_column = table, date_column
         self.dayfirst = table.reading.options.dayfirst
+        self.counter = ""  # what a column of days that are no dates holds
         self.is_given = bool(date_column or table.reading.options.date)
         self.has_day = self.is_given or (table.source is not None and day_ns(table.source.name) is not None)
 
@@ -55,7 +56,10 @@ class Calendar:
         if self.date_column is not None:
             codes, words = as_categories(batch[self.date_column])
             dates = [re.sub(r"[T ]00:00(:00(\.0+)?)?Z?$", "", word) for word in words]
-            return self.days(batch, self.date_column, codes, dates)
+            if any(_day(date, first) is not None for date in dates for first in (True, False)):
+                return self.days(batch, self.date_column, codes, dates)
+            self._check_day_counter(batch, self.date_column, codes, dates)
+        self.table.has_dates = False
         source = self.table.source
         names = [source.name, source.path.name, source.path.absolute().parent.name] if source else []
         for text in (self.table.reading.options.date, *names):
@@ -65,6 +69,18 @@ class Calendar:
             f"{self.table.label} has times of day, but no date in it or in its name; "
             'pass the day, such as date="2012-06-21"'
         )
+
+    def _check_day_counter(self, batch: Batch, name: str, codes: NDArray[Any], days: list[str]) -> None:
+        "A column named like a date that holds none gives way to `date=`, if it is all one day."
+        given = self.table.reading.options.date is not None
+        batch.refuse(
+            [not given],
+            name,
+            'which is not a valid date; if the file is of one day, pass it as date="2012-06-21"',
+        )
+        self.counter = self.counter or days[codes[0]]
+        another = np.array([day != self.counter for day in days])[codes]
+        batch.refuse(another, name, "but date= makes every row the same day; put dates in that column")
 
     def days(self, batch: Batch, name: str, codes: NDArray[Any], dates: list[str]) -> NDArray[np.int64]:
         "That of each row, whose date is `dates[code]`."

@@ -141,19 +141,40 @@ def _number_columns(names: Sequence[str], rows: Sequence[Sequence[str]]) -> list
             found.append(name)
     return found
 
-# %% ../../../nbs/readers/tables/152_layout.ipynb #c10
+# %% ../../../nbs/readers/tables/152_layout.ipynb #ae77a53e
+def _refuse_json(lines: Sequence[str], label: str) -> None:
+    if lines and re.match(r'\[?\s*\{\s*"', "".join(lines)):
+        by_line = re.fullmatch(r"\{.*\}" if lines[1:] else r"\{[^{\[]*\}", lines[0])
+        call = "pd.read_json(path, lines=True)" if by_line else "pd.read_json(path)"
+        raise ValueError(f"{label} is JSON; pass the DataFrame from {call}")
+    if lines and re.match(r'\d[\d.:TZ +-]*[\s,;|]\[?\{\s*"', lines[0]):
+        raise ValueError(f"{label} has JSON after the stamp on each line; parse it, and pass the DataFrame")
+
+
+def _first_name(names: Sequence[str], cells: Sequence[str], label: str) -> str:
+    "A name for a first column that has none. It holds dates, or the row names of R or pandas."
+    if all(re.fullmatch(r"\d{1,4}([-/.])\w{1,3}\1\d{1,4}|(19|20)\d\d[01]\d[0-3]\d", cell) for cell in cells):
+        return "" if any(re.search("(?i)date|day", name) for name in names) else "date"
+    if len(set(cells)) < len(cells) and not _values(cells):
+        raise ValueError(
+            f"{label}: each row starts with a cell, such as {cells[0][:40]!r}, that the header does not "
+            "name; add its name to the header"
+        )
+    return ""
+
+
 class Layout:
     "How the table lies in a file that starts with `lines`. `label` is for errors."
 
     def __init__(self, lines: Sequence[str], label: str, options: Options):
         filled = [n for n, line in enumerate(lines) if line.strip(BLANK)]
-        if filled and re.match(r'\s*\[?\s*\{\s*"', lines[filled[0]]):
-            raise ValueError(f"{label} is JSON; pass the DataFrame from pd.read_json")
+        _refuse_json([lines[n].strip() for n in filled[:3]], label)
         self.separator, self.width = _separator([lines[n] for n in filled])
         rows = [split_cells(lines[n], self.separator) for n in filled]
         header, data = _header(rows, self.width)
         body = rows[data:]
-        if header is None and rows and not body:
+        like_header = [row for row in rows if len(row) == self.width and re.search(r"\d{4}", "".join(row))]
+        if rows and not body and (header is None or len(like_header) > 1):
             raise ValueError(
                 f"{label} does not hold a table of ticks: it starts with {lines[filled[0]][:60]!r}"
             )
@@ -169,7 +190,7 @@ class Layout:
 
         names = [] if header is None else rows[header]
         if names and len(names) == self.width - 1 and any(row[-1] for row in body):
-            names = ["", *names]  # R leaves its row names without a heading
+            names = [_first_name(names, [row[0] for row in body], label), *names]
         elif len(_filled(names)) > self.width and body:
             self.width = len(names)
         self.names = names[: self.width] if body else names

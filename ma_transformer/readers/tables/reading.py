@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['MAX_BOOK_LEVELS', 'PLACES_KEPT', 'HALTED', 'Options', 'day_ns', 'Reading']
 
-# %% ../../../nbs/readers/tables/140_reading.ipynb #c2
+# %% ../../../nbs/readers/tables/140_reading.ipynb #795ab594
+import codecs
 import re
 import warnings
 from collections import Counter
@@ -16,7 +17,7 @@ from typing import Any
 import pandas as pd
 
 from ...checks import check_count, check_zone, duration_ns
-from ...data.schema import UNITS
+from ...data.schema import SESSION_GAP, UNITS
 
 # %% ../../../nbs/readers/tables/140_reading.ipynb #c4
 MAX_BOOK_LEVELS = 1000
@@ -36,6 +37,7 @@ class Options:
     unit: str | None = None
     dayfirst: bool | None = None
     decimal: str | None = None
+    encoding: str | None = field(default=None, repr=False)  # earlier conversions are known by this repr
 
     @classmethod
     def named(cls, options: Mapping[str, Any]) -> "Options":
@@ -62,6 +64,13 @@ class Options:
             raise ValueError(f'date must be a day such as "2012-06-21"; got {self.date!r}')
         if self.tz is not None:
             check_zone(self.tz)
+        try:
+            codecs.getincrementaldecoder("utf-8" if self.encoding is None else self.encoding)
+            "a".encode(self.encoding or "utf-8")  # hex and rot13 are codecs too
+        except (LookupError, TypeError, ValueError):
+            raise ValueError(
+                f'encoding must be a name such as "cp1252" or "gbk"; got {self.encoding!r}'
+            ) from None
 
 
 def day_ns(text: object) -> int | None:
@@ -88,7 +97,15 @@ class Reading:
     warned: list[str] = field(default_factory=list)  # the notes that deserve a warning
     symbols: dict[str, int] = field(default_factory=dict)
     venues: dict[str, str] = field(default_factory=dict)  # the exchange that has a symbol's plain name
-    spans: list[list[Any]] = field(default_factory=list)  # symbol, quoted, first time, last time, file
+    spans: list[list[Any]] = field(
+        default_factory=list
+    )  # symbol, quotes or trades, first and last time, file
+    guessed: dict[str, str] = field(
+        default_factory=dict
+    )  # of files named after their symbol, the undated path
+    folding: dict[str, bool] = field(
+        default_factory=dict
+    )  # the symbols whose rows of one stamp are one event
     formats: Counter[str] = field(default_factory=Counter)
     origins: dict[int, str] = field(default_factory=dict)  # how each file's places start: "a.csv, line"
     attrs: dict[Any, Any] = field(default_factory=dict)  # those of the DataFrames that were read
@@ -106,6 +123,12 @@ class Reading:
             first = {note: f" (first: {places[0]})" for note, places in self.places.items() if places}
             said = (f"{note}: {self.notes[note]:,}{first.get(note, '')}" for note in self.warned)
             warnings.warn("; ".join(said), stacklevel=3)
+
+    def table_attrs(self) -> dict[Any, Any]:
+        "The `attrs` of the tick table."
+        gap = duration_ns(self.options.session_gap, "session_gap")
+        longer = {"session_gap_ns": gap} if gap > SESSION_GAP else {}
+        return {**self.attrs, **longer, "notes": dict(self.notes)}
 
     def code(self, symbol: str) -> int:
         "The number that stands for `symbol` in chunks."

@@ -44,11 +44,12 @@ class Source:
     member: str = ""
 
     def __str__(self) -> str:
-        return f"{self.path}/{self.member}" if self.member else str(self.path)
+        path = os.fsencode(self.path).decode(errors="backslashreplace")  # a name need not be UTF-8
+        return f"{path}/{self.member}" if self.member else path
 
     @property
     def name(self) -> str:
-        return PurePosixPath(self.member).name or self.path.name
+        return PurePosixPath(str(self)).name
 
     def blocks(self, size: int | None = None) -> Generator[bytes]:
         "The unpacked content, in pieces of `size` bytes."

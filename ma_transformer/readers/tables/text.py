@@ -19,7 +19,7 @@ from pyarrow import csv as arrow_csv
 
 from .base import Rows, Table
 from .cells import MISSING
-from .encoding import decode, line_blocks
+from .encoding import line_blocks
 from .layout import BLANK, Layout, split_cells
 from .reading import Reading
 from .sources import Source
@@ -48,7 +48,7 @@ def _parse_block(layout: Layout, block: bytes, count: int, is_number: dict[int, 
     "The wanted columns of a block, or None unless every line is an ordinary row."
     if layout.separator == " " or (b'"' in block and b' "' in block):
         return None
-    if re.match(layout.footer, decode(block[block.rfind(b"\n", 0, -1) + 1 : -1])):
+    if re.match(layout.footer, block[block.rfind(b"\n", 0, -1) + 1 : -1].decode()):
         return None
     try:
         columns = _parse(
@@ -71,7 +71,7 @@ def _rows(table: "TextTable", block: bytes, start: int) -> tuple[Any, NDArray[np
         table.reading.note("blank lines skipped", block.count(b"\n"))
         return pa.array([], pa.string()), np.empty(0, np.int64)
     layout = table.layout
-    text = pc.utf8_trim(pc.split_pattern(pa.array([decode(block)[:-1]]), "\n").flatten(), " \ufeff")
+    text = pc.utf8_trim(pc.split_pattern(pa.array([block[:-1].decode()]), "\n").flatten(), " \ufeff")
     blank = np.asarray(pc.equal(pc.utf8_trim(text, BLANK), ""))
     repeated = np.asarray(pc.equal(pc.utf8_trim_whitespace(text), layout.header or "")) & ~blank
     comment, footer = (
@@ -119,10 +119,10 @@ def _parse_lines(
 _HEAD_BYTES, _HEAD_LINES = 1 << 16, 200
 
 
-def _head(source: Source) -> bytes:
+def _head(source: Source, encoding: str | None) -> bytes:
     "Enough whole lines to tell the layout."
     head = b""
-    with closing(line_blocks(source, _HEAD_BYTES)) as blocks:
+    with closing(line_blocks(source, encoding, _HEAD_BYTES)) as blocks:
         for block in blocks:
             head += block
             if head.count(b"\n") > 20:
@@ -139,8 +139,8 @@ class TextTable(Table):
     source: Source
 
     def __init__(self, source: Source, reading: Reading):
-        self.source, head = source, _head(source)
-        lines = decode(head).split("\n", _HEAD_LINES)[:-1]
+        self.source, head = source, _head(source, reading.options.encoding)
+        lines = head.decode().split("\n", _HEAD_LINES)[:-1]
         self.layout = layout = Layout(lines, str(source), reading.options)
         super().__init__(str(source), layout.names, reading)
         self.empty, self.sample, self.decimal = layout.empty, layout.sample, layout.decimal or "."
@@ -172,7 +172,7 @@ class TextTable(Table):
     def _blocks(self) -> Iterator[bytes]:
         "From the first row of data."
         line = 1
-        for block in line_blocks(self.source):
+        for block in line_blocks(self.source, self.reading.options.encoding):
             if line < self.layout.first_line:
                 *above, block = block.split(b"\n", self.layout.first_line - line)
                 line += len(above)

@@ -50,9 +50,13 @@ def book_column(name: str) -> tuple[str, int | None, int] | None:
 # %% ../../../nbs/readers/vendors/128_columns.ipynb #87ec4280
 def _ask_for_columns(table: Table, problem: str, example: dict[str, str]) -> NoReturn:
     shown = ", ".join(f'"{ours}": "{theirs}"' for ours, theirs in example.items())
+    garbled = (
+        table.unit == "line" and not table.reading.options.encoding and not "".join(table.names).isascii()
+    )
+    hint = 'If those names are garbled, pass the encoding, such as encoding="gbk". ' * garbled
     raise ValueError(
         f"{table.label}: {problem}. Its columns are {table.listing()}. "
-        f"Say which is which, as in columns={{{shown}}}"
+        f"{hint}Say which is which, as in columns={{{shown}}}"
     )
 
 
@@ -95,7 +99,8 @@ _ALIASES = {
     "time": [_RECEIVED, "timemsc", "timestamp|datetime", _STAMP, "(etc)?(utc|gmt)"],
     "exchange_time": ["(exch(ange)?|event|origin|participant)(time(stamp)?|ts)|(ts|time)(event|exchange)"],
     "date": [
-        "date|day|trad(e|ing)(date|day)",
+        "date",
+        "day|trad(e|ing)(date|day)",
         "(quote|business|session|utc|gmt|local)?date([gl]|utc|gmt|yyyymmdd)?",
     ],
     "milliseconds": ["(update|time)?milli(s|secs?|seconds?)"],
@@ -126,9 +131,10 @@ def _first(table: Table, free: list[str], ours: str, spellings: Sequence[str]) -
             return {ours: found[0]}
     return {}
 
-# %% ../../../nbs/readers/vendors/128_columns.ipynb #c10
-def _given(table: Table) -> dict[str, str]:
-    given = {}
+# %% ../../../nbs/readers/vendors/128_columns.ipynb #fe966497
+def _given(table: Table) -> tuple[dict[str, str], list[str]]:
+    "The columns that the user named, and those of ours that are to be left out."
+    given, omitted = {}, []
     for ours, name in (table.reading.options.columns or {}).items():
         ours = f"{ours}_00" if ours in ("bid_px", "ask_px", "bid_sz", "ask_sz") else ours
         if ours not in (*_ALIASES, "session") and not book_levels([ours]):
@@ -136,17 +142,34 @@ def _given(table: Table) -> dict[str, str]:
                 f"columns maps our names to the file's, and {ours!r} is not one of ours: "
                 f"{', '.join(_ALIASES)}, session, bid_px_00, ask_px_00, bid_sz_00, ask_sz_00, ..."
             )
+        if name is None and ours != "time":
+            omitted.append(ours)
+            continue
         by_position = (
             isinstance(name, int | np.integer) and not table.has(str(name)) and 0 <= name < len(table.names)
         )
         given[ours] = table.names[name if by_position else table.position(str(name))]
-    return given
+    return given, omitted
+
+
+def _without(table: Table, free: list[str], omitted: Sequence[str]) -> list[str]:
+    "`free`, less the columns that would be taken for the `omitted` ones."
+    book = _book(table, free, {}) if book_levels(omitted) else {}
+    for ours in omitted:
+        aliases = [*_ALIASES.get(ours, [key(ours)]), *_WITHOUT_BOOK.get(ours, [])]
+        found = ([name for name in free if re.fullmatch(alias, key(name))] for alias in aliases)
+        left_out = [book[ours]] if ours in book else next(filter(None, found), [])
+        free = [name for name in free if name not in left_out]
+    return free
 
 
 def _times(table: Table, free: list[str], columns: dict[str, str]) -> dict[str, str]:
     "The columns of the time and the date, when no usual spelling gave the time."
     timed = [name for name in free if name in table.time_columns]
     named = [name for name in free if re.search("time|stamp|ofday|^t$|^(created|updated)at$", key(name))]
+    named = [
+        name for name in named if not re.search("(id|index|idx|zone|frame|inforce|delta|diff)$", key(name))
+    ]
     unnamed = [name for name in free if re.fullmatch("column0|unnamed0|index|indexlevel0", key(name))]
     for ours in ("exchange_time", "date"):
         if ours in columns and not named:
@@ -156,6 +179,10 @@ def _times(table: Table, free: list[str], columns: dict[str, str]) -> dict[str, 
         problem = f"both {found[0]!r} and {found[1]!r} could be" if found else "no column was recognised as"
         _ask_for_columns(table, f"{problem} the time", {"time": found[0] if found else "..."})
     free.remove(found[0])
+    unsure = not timed and table.reading.options.unit is not None  # with a unit, any numbers pass for times
+    table.reading.note(
+        f"files whose time was taken from {found[0][:40]!r} (columns= says otherwise)", unsure, warn=True
+    )
     return {"time": found[0]}
 
 # %% ../../../nbs/readers/vendors/128_columns.ipynb #c11
@@ -164,8 +191,15 @@ def _check_trades(table: Table, columns: dict[str, str]) -> None:
     if table.has("open", "high", "low", "close"):
         raise ValueError(f"{table.label} holds ohlcv bars, not ticks: it has no bid and ask, and no trades")
     of_book = (table.has("side", name) for name in ("level", "order id", "is snapshot", "update type"))
-    if "trade_px" not in columns or any(of_book):
-        sized = "trade_px" not in columns and any(map(table.has, ("size", "qty", "quantity", "amount")))
+    if any(of_book):
+        raise ValueError(
+            f"{table.label} holds updates to orders or price levels, not quotes. A book is rebuilt from "
+            "levels in Tardis's columns: exchange, symbol, timestamp, local_timestamp, is_snapshot, side, "
+            "price and amount. "
+            f'If the rows are trades, say so with columns={{"trade_px": "{columns.get("trade_px", "...")}"}}'
+        )
+    if "trade_px" not in columns:
+        sized = any(map(table.has, ("size", "qty", "quantity", "amount")))
         example = {"time": columns["time"]} | dict.fromkeys(
             ["trade_px"] if sized else ["bid_px_00", "ask_px_00"], "..."
         )
@@ -174,8 +208,11 @@ def _check_trades(table: Table, columns: dict[str, str]) -> None:
 
 def match_columns(table: Table) -> tuple[dict[str, str], list[str]]:
     "The map from our names to the table's, and the columns that are left over."
-    columns = given = _given(table)
-    free = [name for name in table.names if name not in given.values()]
+    given, omitted = _given(table)
+    columns, free = (
+        given,
+        _without(table, [name for name in table.names if name not in given.values()], omitted),
+    )
     if {"time", "bid_px_00"} <= set(table.names) and "session" in table.number_columns:
         columns = {name: name for name in free if name in ("time", "session")} | given  # a tick table already
     columns = (
@@ -186,17 +223,19 @@ def match_columns(table: Table) -> tuple[dict[str, str], list[str]]:
     # Beside a book, these two mean that a bare price and size are an order's.
     of_orders = has_book and (table.has("order id") or table.has("action"))
     for ours, spellings in _ALIASES.items():
-        if ours not in columns:
+        if ours not in (*columns, *omitted):
             plainest = of_orders and ours in TRADE_COLUMNS
             columns |= _first(
                 table, free, ours, spellings[:1] if plainest else spellings + more.get(ours, [])
             )
     if "time" not in columns:
         columns |= _times(table, free, columns)
-    elif re.fullmatch(_RECEIVED, key(columns["time"])) and "exchange_time" not in columns:
+    elif re.fullmatch(_RECEIVED, key(columns["time"])) and "exchange_time" not in (*columns, *omitted):
         columns |= _first(table, free, "exchange_time", ["timestamp"])
     outer = [name for name in free if key(name).startswith("indexlevel") and name not in table.number_columns]
-    if "symbol" not in columns and outer and table.has("index level 1"):  # as pd.concat of a dict leaves it
+    if (
+        "symbol" not in (*columns, *omitted) and outer and table.has("index level 1")
+    ):  # as pd.concat of a dict leaves it
         columns["symbol"] = outer[0]
     if "trade_px" not in columns or not ("trade_sz" in columns or "trade_px" in given):
         free += [columns.pop(ours) for ours in TRADE_COLUMNS if ours in columns]

@@ -5,27 +5,30 @@
 # %% auto #0
 __all__ = ['DATABENTO', 'read_databento']
 
-# %% ../../../nbs/readers/vendors/112_databento.ipynb #c2
+# %% ../../../nbs/readers/vendors/112_databento.ipynb #c4ee1fa6
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from ...data.clocks import fold
 from ...data.schema import book_columns, run_starts
 from ..assemble.books import Action, Books
-from ..assemble.chunks import join, sort_by, take
+from ..assemble.chunks import join, sort_by, take, without_repeats
 from ..tables.base import Batch, Chunk, Format, Table
 from ..tables.cells import SIDES
 from ..tables.reading import MAX_BOOK_LEVELS
-from ..tables.symbols import read_symbols, rename_symbols
+from ..tables.symbols import at_venue, read_symbols
 from ..tables.threads import prefetch
 from ..tables.times import Clock
 
 # %% ../../../nbs/readers/vendors/112_databento.ipynb #c4
 _LAST, _TOP_OF_BOOK, _BY_LEVEL, _BAD_BOOK = 128, 64, 16, 4
+_WITHOUT_BOOK = [54, 55, 56, 68, 69, 70, 82, 83, 84, 85, 98, 100, 103, 104]  # publisher_id
 _TRADE = 100
 _ACTIONS = {
     **{"a": Action.ADD, "c": Action.CANCEL, "m": Action.MODIFY, "r": Action.CLEAR},
@@ -39,8 +42,7 @@ class _Records:
     def __init__(self, table: Table, has_book: bool):
         self.table = table
         self.clocks = {name: Clock(table, name, "UTC") for name in ("ts_recv", "ts_event") if table.has(name)}
-        self.by_venue = has_book and table.has("publisher_id") and not table.has("bid_pb_00")
-        self.venue: int | None = None  # the publisher whose symbols need no suffix
+        self.has_book, self.by_venue = has_book, table.has("publisher_id") and not table.has("bid_pb_00")
         self.scale: float | None = None
         self.has_phase = has_book and table.has("instrument_id")
 
@@ -67,16 +69,23 @@ class _Records:
         symbols = read_symbols(batch, named)
         if not self.by_venue:
             return symbols
-        venues = batch.integers("publisher_id")
-        if self.venue is None:
-            self.venue = int(venues[0]) if (venues == venues[0]).all() else -1
-        if (venues == self.venue).all():
-            return symbols
-        batch.note("records of one of several venues, named symbol@publisher_id", venues != self.venue)
-        plain = str(self.venue)
-        return rename_symbols(
-            batch, symbols, "publisher_id", lambda name, n: name if n == plain else f"{name}@{n}"
-        )
+        reading, publishers = self.table.reading, batch.integers("publisher_id")
+        codes, pairs = pd.factorize(symbols.astype(np.int64) << 16 | publishers & 0xFFFF)
+        known = list(reading.symbols)
+        found = [(known[pair >> 16], pair & 0xFFFF) for pair in pairs.tolist()]
+        books = dict.fromkeys(pair for pair in found if self.has_book and pair[1] not in _WITHOUT_BOOK)
+        for name, venues in Counter(name for name, _ in books).items():
+            if venues > 1:
+                reading.venues.setdefault(name, "")  # none of them gets the plain name
+        names = [
+            at_venue(reading, name, str(venue))
+            if (name, venue) in books or f"{name}@{venue}" in reading.symbols
+            else name
+            for name, venue in found
+        ]
+        named_apart = np.array([reading.code(name) for name in names], np.int32)[codes]
+        batch.note("records of one of several venues, named symbol@publisher_id", named_apart != symbols)
+        return named_apart
 
     def prices(self, batch: Batch, names: Sequence[str]) -> list[NDArray[np.float64]]:
         columns = [batch.numbers(name) for name in names]
@@ -111,6 +120,9 @@ def _read_levels(table: Table) -> Iterator[Chunk]:
         if has_trades:
             traded = batch.choice("action", _ACTIONS) == _TRADE if table.has("action") else True
             chunk |= _trades(batch, chunk.pop("price"), traded)
+            if depth and table.has("publisher_id"):  # an off-market trade leaves the book standing
+                no_book = np.isnan(chunk["bid_px_00"]) & np.isnan(chunk["ask_px_00"])
+                chunk["quoted"] = ~(no_book & np.isin(batch.integers("publisher_id"), _WITHOUT_BOOK))
         yield chunk
 
 # %% ../../../nbs/readers/vendors/112_databento.ipynb #c8
@@ -173,9 +185,15 @@ def read_databento(table: Table) -> Iterator[Chunk]:
         )
     if not (table.has("ts_recv") or table.has("ts_event")):
         raise ValueError(f"{table.label} has no column 'ts_recv'; its columns are {table.listing()}")
-    return (
-        _read_orders(table) if table.has("order_id") and not table.has("bid_px_00") else _read_levels(table)
-    )
+    if _is_trades(table):
+        spans = table.reading.spans
+        with_books = {label for _, kind, _, _, label in spans if kind == "quotes"}
+        return without_repeats(table, _read_levels(table), [span for span in spans if span[-1] in with_books])
+    return _read_levels(table) if table.has("bid_px_00") else _read_orders(table)
+
+
+def _is_trades(table: Table) -> bool:
+    return not (table.has("bid_px_00") or table.has("order_id"))
 
 
 def _is_column_subset(table: Table) -> bool:
@@ -191,4 +209,4 @@ def _is_databento(table: Table) -> bool:
     return (table.has("ts_event") or table.has("ts_recv")) and (has_header or _is_column_subset(table))
 
 
-DATABENTO = Format("databento", _is_databento, read_databento)
+DATABENTO = Format("databento", _is_databento, read_databento, read_last=_is_trades)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ...data.schema import utc_times
 from ..assemble.chunks import ForwardFill
 from ..assemble.mapped import read_mapped
 from ..tables.base import Chunk, Format, Table, rows_match
@@ -22,7 +23,16 @@ _QUOTE = {"time": "time", "bid_px_00": "bid", "ask_px_00": "ask"}
 
 def read_histdata(table: Table) -> Iterator[Chunk]:
     table.rename(table.names or ["time", "bid", "ask"])
-    return (chunk for _, chunk in read_mapped(table, _QUOTE, "-05:00"))
+    for batch, chunk in read_mapped(table, _QUOTE, "-05:00"):
+        if table.reading.options.tz is None:
+            local = utc_times(chunk["time"]).tz_convert("America/New_York").tz_localize(None)
+            batch.note(
+                'HistData rows in summer taken as UTC-5, as its FAQ says (tz="America/New_York" if the '
+                'week ends at 17:00 in the file, tz="-05:00" if at 16:00)',
+                local.to_numpy().view(np.int64) - chunk["time"] == -4 * 3600 * 10**9,
+                warn=True,
+            )
+        yield chunk
 
 
 def read_truefx(table: Table) -> Iterator[Chunk]:

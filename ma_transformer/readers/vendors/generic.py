@@ -11,10 +11,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ...data.schema import TRADE_COLUMNS, book_levels
+from ...data.schema import DAY, TRADE_COLUMNS, book_levels
+from ..assemble.chunks import PreviousBySymbol
 from ..assemble.mapped import read_mapped
 from ..tables.base import Batch, Chunk, Format, Table, key
 from ..tables.cells import as_categories
+from ..tables.reading import day_ns
 from .columns import book_column, match_columns
 
 # %% ../../../nbs/readers/vendors/126_generic.ipynb #c4
@@ -52,6 +54,35 @@ def _checked(batch: Batch, chunk: Chunk, columns: dict[str, str], tags: Sequence
             warn=True,
         )
     return chunk
+
+# %% ../../../nbs/readers/vendors/126_generic.ipynb #7d67c031
+_STEP_BACK = 300 * 10**9
+
+
+def _check_clock(batch: Batch, chunk: Chunk, columns: dict[str, str], previous: PreviousBySymbol) -> None:
+    if batch.table.has_dates and not re.match("trad|session|business", key(columns.get("date", ""))):
+        return
+    order, back = np.argsort(chunk["symbol"], kind="stable"), np.empty(len(batch), np.int64)
+    back[order] = previous(chunk["symbol"][order], chunk["time"][order]) - chunk["time"][order]
+    batch.refuse(
+        (back > _STEP_BACK) & ((back > 0).sum() < max(3, len(batch) / 3)),
+        columns["time"],
+        "so the clock steps back, as after a night session or at a new day; give each row its calendar "
+        'date in a column named "date", or sort the rows if they are of one day',
+    )
+
+
+def _note_unused_options(batch: Batch, chunk: Chunk, columns: dict[str, str]) -> None:
+    "`symbol=` and `date=` are for files that lack them. Say so if the file says otherwise."
+    reading, options = batch.table.reading, batch.table.reading.options
+    if options.symbol and "symbol" in columns:
+        note = (
+            f'rows with a symbol in {columns["symbol"][:40]!r} (columns={{"symbol": None}} lets symbol= hold)'
+        )
+        batch.note(note, chunk["symbol"] != reading.symbols.get(options.symbol, -1), warn=True)
+    if (day := day_ns(options.date)) is not None and batch.table.has_dates:
+        elsewhere = abs(chunk["time"] - day - DAY // 2) > DAY
+        batch.note("rows with a date of their own, which date= does not change", elsewhere, warn=True)
 
 # %% ../../../nbs/readers/vendors/126_generic.ipynb #c6
 _ZONES = {"utc": "UTC", "gmt": "UTC", "eet": "Europe/Athens", "cet": "Europe/Berlin", "jst": "Asia/Tokyo"}
@@ -98,8 +129,11 @@ def read_table(table: Table) -> Iterator[Chunk]:
         "ex|exch|exchange|venue" if "bid_px_00" in columns else "(event|tick|msg|message|record)?type|event"
     )
     also = [name for name in words if re.fullmatch(tags, key(name))][:1]
-    rows = read_mapped(table, columns, _zone(columns["time"]), also=also, own=own)
-    return (_checked(batch, chunk, columns, also) for batch, chunk in rows)
+    previous = PreviousBySymbol()
+    for batch, chunk in read_mapped(table, columns, _zone(columns["time"]), also=also, own=own):
+        _check_clock(batch, chunk, columns, previous)
+        _note_unused_options(batch, chunk, columns)
+        yield _checked(batch, chunk, columns, also)
 
 
 TABLE = Format("table", lambda table: True, read_table)

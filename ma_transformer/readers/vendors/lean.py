@@ -5,17 +5,21 @@
 # %% auto #0
 __all__ = ['LEAN', 'read_lean']
 
-# %% ../../../nbs/readers/vendors/120_lean.ipynb #c2
+# %% ../../../nbs/readers/vendors/120_lean.ipynb #f8349534
+import json
 import re
 from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 
+from ...checks import check_zone
 from ..assemble.chunks import ForwardFill
 from ..tables.base import Chunk, Format, Table, rows_match
 from ..tables.cells import NUMBER
 from ..tables.local import LocalClock
-from ..tables.symbols import read_symbols
+from ..tables.symbols import at_venue, read_symbols
 
 # %% ../../../nbs/readers/vendors/120_lean.ipynb #c4
 _MS, _VENUE = rf"(?!\d{{9}}){NUMBER}", r"[a-z. ]*"
@@ -27,19 +31,49 @@ _EQUITY_TRADE = rf"{_MS}(\|{NUMBER}){{2}}\|{_VENUE}\|[^|]*\|[01](\.0)?"
 _NAME = re.compile(
     r"\d{8}_(?:(?P<symbol>.+?)_)??(?:(?:tick|second|minute)_)?(?P<type>quote|trade)(?P<rest>[^.]*)", re.I
 )
-_KINDS = (
-    "equity",
-    "option",
-    "indexoption",
-    "forex",
-    "cfd",
-    "crypto",
-    "cryptofuture",
-    "future",
-    "futureoption",
-)
+_SCALED = ("equity", "option", "indexoption")
+_KINDS = (*_SCALED, "index", "forex", "cfd", "crypto", "cryptofuture", "future", "futureoption")
+_RESOLUTIONS = ("tick", "second", "minute")
+_ZONES = {  # by kind and market
+    "(equity|option)/usa": "America/New_York",
+    "forex/fxcm": "-05:00",
+    "crypto(future)?/.*|(forex|cfd)/oanda|future(option)?/(cme|cbot|nymex|comex|cfe|nyseliffe)": "UTC",
+}
+_LIKELY_ZONES = {
+    ".*/india": "Asia/Kolkata",
+    "index/usa": "America/Chicago",
+    "(equity|option|indexoption)/(usa)?": "America/New_York",
+    ".*": "UTC",
+}
 
 
+@lru_cache(maxsize=4)
+def _market_hours(path: Path, modified: int) -> dict[str, str]:
+    "The zone of each entry of Lean's database, such as `cfd-oanda-[*]`."
+    try:
+        entries = json.loads(path.read_bytes())["entries"].items()
+        zones = {name.lower(): entry["dataTimeZone"] for name, entry in entries}
+        return {name: check_zone(re.sub(r"^UTC([-+]\d\d)$", r"\1:00", zone)) for name, zone in zones.items()}
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path} is not Lean's database of market hours ({error}); pass tz=") from None
+
+
+def _zone(table: Table, root: Path | None, kind: str, market: str, ticker: str) -> str | None:
+    if table.reading.options.tz is not None:
+        return None
+    if root and (path := root / "market-hours" / "market-hours-database.json").is_file():
+        listed, group = _market_hours(path, path.stat().st_mtime_ns), kind.replace("futureoption", "future")
+        for entry in (f"{group}-{market}-{ticker}", f"{group}-{market}-[*]"):
+            if entry in listed:
+                return listed[entry]
+    pattern, zone = next(
+        pair for pair in (_ZONES | _LIKELY_ZONES).items() if re.fullmatch(pair[0], f"{kind}/{market}")
+    )
+    note = f"Lean files whose clock was taken as {zone} (tz= says otherwise)"
+    table.reading.note(note, pattern not in _ZONES, [table.label], warn=True)
+    return zone
+
+# %% ../../../nbs/readers/vendors/120_lean.ipynb #af6dc634
 def _name(table: Table) -> re.Match[str] | None:
     names = [table.source.name, table.source.path.name] if table.source else []
     return next(filter(None, map(_NAME.match, names)), None)
@@ -50,43 +84,46 @@ def _is_lean(table: Table) -> bool:
     return by_name or rows_match(table, _EQUITY_QUOTE) or rows_match(table, _EQUITY_TRADE)
 
 
+def _guess(table: Table, contract: str, is_forex: bool, folders: list[str]) -> tuple[str, str]:
+    "The kind and the market of a file outside Lean's folders."
+    if not contract and any(rows_match(table, row) for row in (_EQUITY_QUOTE, _EQUITY_TRADE, _WITH_VENUE)):
+        return "equity", "usa"
+    if is_forex:
+        market = "oanda" if "oanda" in folders else "fxcm"
+        assumed = market not in folders and table.reading.options.tz is None
+        table.reading.note("Lean forex files taken as FXCM's, at UTC-5 (tz= says otherwise)", assumed)
+        return "forex", market
+    is_option = re.search("american|european", contract, re.I) and rows_match(table, rf"{_MS}(\|[^|.]*)+")
+    prices = "divided by 10,000, as an equity option's" if is_option else "taken as they are"
+    table.reading.note(
+        f"Lean files outside Lean's folders, with prices {prices}", 1, [table.label], warn=True
+    )
+    return "option" if is_option else "", ""
+
+
 def _describe(table: Table) -> tuple[list[str], str, float, str | None]:
     "The columns after the time, the symbol, the scale of prices and the time zone."
     if table.source is None or not table.sample:
         raise ValueError(f"{table.label} is not one of Lean's files, which are text without a header")
     name, width = _name(table), max(map(len, table.sample))
-    folders = [part.lower() for part in table.source.path.absolute().parts[-5:-1]]
-    if re.search("_(second|minute)_", table.source.name, re.I) or folders[-2:-1] in (["second"], ["minute"]):
+    path = Path(table.label).absolute()
+    folders = [part.lower() for part in path.parts[:-1] if not part.lower().endswith(".zip")]
+    places = [n for n in range(len(folders) - 3) if folders[n] in _KINDS and folders[n + 2] in _RESOLUTIONS]
+    resolution = folders[places[-1] + 2] if places else "".join(folders[-2:-1])
+    if re.search("_(second|minute)_", table.source.name, re.I) or resolution in _RESOLUTIONS[1:]:
         raise ValueError(f"{table.label} holds Lean's bars, not ticks; use the folder named tick")
     contract = re.sub("^_tick", "", name["rest"], flags=re.I) if name else ""
     is_trade = name["type"].lower() == "trade" if name else rows_match(table, _EQUITY_TRADE)
-    is_equity = not contract and any(
-        rows_match(table, row) for row in (_EQUITY_QUOTE, _EQUITY_TRADE, _WITH_VENUE)
-    )
-    guess = (
-        "equity"
-        if is_equity
-        else "forex"
-        if width == 3 and not is_trade
-        else "option" * ("american" in contract)
-    )
-    kind = folders[0] if folders[0] in _KINDS and folders[2:3] == ["tick"] else guess
     columns = ["trade_px", "trade_sz"] if is_trade else ["bid_px_00", "bid_sz_00", "ask_px_00", "ask_sz_00"]
     columns = ["bid_px_00", "ask_px_00"] if width == 3 and not is_trade else columns
-    symbol = (name["symbol"] if name and name["symbol"] else folders[-1]) + contract
-    if kind in ("equity", "option", "indexoption"):
-        return (
-            columns,
-            symbol.upper(),
-            10_000,
-            "Asia/Kolkata" if folders[1:2] == ["india"] else "America/New_York",
-        )
-    if not kind and not contract:
-        table.reading.note("Lean files outside Lean's folders, with prices taken as they are", warn=True)
-    is_fxcm = "fxcm" in folders or (kind == "forex" and "oanda" not in folders)
-    if is_fxcm and "fxcm" not in folders and table.reading.options.tz is None:
-        table.reading.note("Lean forex files taken as FXCM's, at UTC-5 (tz= says otherwise)")
-    return columns, symbol.upper(), 1, "-05:00" if is_fxcm else None
+    root, ticker = None, folders[-1]
+    if places:
+        root, (kind, market, _, ticker, *_) = Path(*path.parts[: places[-1]]), folders[places[-1] :]
+    else:
+        kind, market = _guess(table, contract, width == 3 and not is_trade, folders[-4:])
+    symbol = ((name["symbol"] if name and name["symbol"] else ticker) + contract).upper()
+    symbol = at_venue(table.reading, symbol, f"{kind}-{market}") if places else symbol
+    return columns, symbol, 10_000 if kind in _SCALED else 1, _zone(table, root, kind, market, ticker)
 
 # %% ../../../nbs/readers/vendors/120_lean.ipynb #c6
 def read_lean(table: Table) -> Iterator[Chunk]:

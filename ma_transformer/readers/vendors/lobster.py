@@ -19,7 +19,7 @@ from ..tables.cells import NUMBER
 from ..tables.local import LocalClock
 from ..tables.reading import HALTED, MAX_BOOK_LEVELS
 from ..tables.sources import Source
-from ..tables.symbols import read_symbols, symbol_in_name
+from ..tables.symbols import read_symbols
 from ..tables.text import TextTable
 
 # %% ../../../nbs/readers/vendors/110_lobster.ipynb #c4
@@ -93,6 +93,7 @@ class _Halts:
 
 # %% ../../../nbs/readers/vendors/110_lobster.ipynb #c8
 _SCALE, _NO_PRICE = 10_000, 9_999_999_999
+_SIDES_MASKED = 1405310400 * 10**9  # 14 July 2014 in New York
 
 
 def _events(table: Table) -> Iterator[Chunk]:
@@ -106,21 +107,32 @@ def _events(table: Table) -> Iterator[Chunk]:
             batch.numbers(name, required=True) for name in ("time", kind_column, "price", "direction")
         )
         batch.refuse((kind < 1) | (kind > 7), kind_column, "but LOBSTER's types are 1 to 7")
-        traded = (kind >= 4) & (kind <= 6)
-        crossed = traded & (kind != 6)
-        batch.refuse(crossed & (abs(direction) != 1), "direction", "which is not 1 or -1")
+        traded = (kind == 4) | (kind == 5)
+        batch.refuse(traded & (abs(direction) != 1), "direction", "which is not 1 or -1")
+        batch.note("auction totals (type 6), not counted as trades again", kind == 6)
+        # A float holds a day's seconds to 0.02 ns, so rounding gives the nanosecond that was written.
+        time = clock.after_midnight(batch, np.rint(seconds.clip(-1, 1e6) * 1e9).astype(np.int64))
+        masked = (kind == 5) & (time >= _SIDES_MASKED)
+        batch.note("hidden executions, whose side is told from the price and the mid", masked)
         yield {
-            # A float holds a day's seconds to 0.02 ns, so rounding gives the nanosecond that was written.
-            "time": clock.after_midnight(batch, np.rint(seconds.clip(-1, 1e6) * 1e9).astype(np.int64)),
-            "symbol": read_symbols(batch, None, symbol[1] if symbol else symbol_in_name(table)),
+            "time": time,
+            "masked": masked,
+            "symbol": read_symbols(batch, None, symbol[1] if symbol else ""),
             "line": batch.lines,
             "phase": halts.phases(batch, kind == 7, price),
             "trade_px": np.where(traded, price / _SCALE, np.nan),
             "trade_sz": batch.sizes("size", required=True) * traded,
-            "trade_side": (-direction * crossed).astype(np.int8),
+            "trade_side": (-direction * traded).astype(np.int8),
         }
 
 
+def _with_hidden_sides(chunk: Chunk) -> Chunk:
+    rows = np.flatnonzero(chunk.pop("masked"))
+    above = 2 * chunk["trade_px"][rows] - chunk["bid_px_00"][rows] - chunk["ask_px_00"][rows]
+    chunk["trade_side"][rows] = np.sign(np.nan_to_num(above).round(6))
+    return chunk
+
+# %% ../../../nbs/readers/vendors/110_lobster.ipynb #fe897cc1
 def _books(table: TextTable) -> Iterator[Chunk]:
     width = len([name for name in table.names if name]) or max(map(len, table.sample))
     if width % 4 or width > 4 * MAX_BOOK_LEVELS:
@@ -160,7 +172,7 @@ def read_lobster(table: Table) -> Iterator[Chunk]:
         pair = [held[0], held[1]]
         lengths = [len(next(iter(chunk.values()))) for chunk in pair]
         rows = min(lengths)
-        yield {name: values[:rows] for chunk in pair for name, values in chunk.items()}
+        yield _with_hidden_sides({name: values[:rows] for chunk in pair for name, values in chunk.items()})
         held = [
             next(stream, None) if length == rows else take(chunk, slice(rows, None))
             for stream, chunk, length in zip(streams, pair, lengths, strict=True)

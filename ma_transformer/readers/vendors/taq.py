@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...data.schema import DAY
 from ..assemble.books import Action, Books
-from ..assemble.chunks import PreviousBySymbol, sort_by
+from ..assemble.chunks import PreviousBySymbol, sort_by, take
 from ..assemble.mapped import read_mapped
 from ..tables.base import Batch, Chunk, Format, Table
-from ..tables.cells import as_categories
+from ..tables.cells import MISSING, as_categories
 from ..tables.symbols import rename_symbols
 
 # %% ../../../nbs/readers/vendors/124_taq.ipynb #2546bf93
@@ -33,10 +34,20 @@ _QUOTES = {
     "ask_sz_00": ["OFRSIZ", "ASKSIZ", "OFFER_SIZE"],
 }
 _BEST = {
-    ours: [f"BEST_{name}{ending}" for name in names for ending in ("", "ESHARES")]
-    for ours, names in _QUOTES.items()
+    ours: [f"BEST_{name}{ending}" for name in names for ending in ("", "ESHARES")] + [matched]
+    for (ours, names), matched in zip(_QUOTES.items(), ["NBB", "NBO", "NBBQTY", "NBOQTY"], strict=True)
 }
 _TRADES = {"trade_px": ["PRICE", "TRADE_PRICE"], "trade_sz": ["SIZE", "TRADE_VOLUME"]}
+_QUOTE_CONDITION = ["QU_COND", "QUOTE_CONDITION"]
+
+
+def _has_code(batch: Batch, names: list[str], codes: str) -> NDArray[np.bool_]:
+    "The rows with one of these letters in their condition, which may have several."
+    for name in filter(batch.table.has, names):
+        rows, words = as_categories(batch[name])
+        words = [word.upper() * (word not in MISSING) for word in words]
+        return np.array([not set(word).isdisjoint(codes) for word in words])[rows]
+    return np.zeros(len(batch), bool)
 
 
 def _share_class(root: str, suffix: str) -> str:
@@ -49,6 +60,9 @@ def _consolidated(table: Table, rows: Iterator[tuple[Batch, Chunk]], exchange: s
         table.reading.note("quotes of single exchanges, consolidated into the best across them", len(batch))
         codes, names = as_categories(batch[exchange])
         chunk["venue"] = np.array([venues.setdefault(name.upper(), len(venues)) for name in names])[codes]
+        withdrawn = _has_code(batch, _QUOTE_CONDITION, "CLNU")
+        batch.note("quotes that are closed or not firm, left out of the best", withdrawn)
+        chunk |= {name: np.where(withdrawn, 0, chunk[name]) for name in ("bid_sz_00", "ask_sz_00")}
         quotes = sort_by(chunk, "symbol")
         symbol, venue = quotes["symbol"], quotes.pop("venue")
         day = (quotes["time"] - DAY // 4) // DAY  # 06:00 UTC is night in New York
@@ -68,6 +82,24 @@ def _consolidated(table: Table, rows: Iterator[tuple[Batch, Chunk]], exchange: s
         }
         yield from books.apply(changes, quotes)
 
+# %% ../../../nbs/readers/vendors/124_taq.ipynb #014dca17
+_CORRECTION = ["TR_CORR", "CORR", "CR", "TRADE_CORRECTION_INDICATOR"]
+_SALE_CONDITION = ["TR_SCOND", "COND", "SALE_CONDITION"]
+
+
+def _real_trades(batch: Batch, chunk: Chunk) -> Chunk:
+    void = np.zeros(len(batch), bool)
+    for name in filter(batch.table.has, _CORRECTION):
+        code = np.nan_to_num(batch.numbers(name))
+        batch.refuse(
+            ~np.isin(code, [0, 1, 2, *range(7, 15)]), name, "which is none of TAQ's correction codes"
+        )
+        void |= code > 2
+    repeated = _has_code(batch, _SALE_CONDITION, "MQ9") & ~void
+    batch.note("cancelled trades and records of corrections, dropped", void, warn=True)
+    batch.note("reports of an official open or close, dropped", repeated, warn=True)
+    return take(chunk, ~(void | repeated))
+
 # %% ../../../nbs/readers/vendors/124_taq.ipynb #c6
 def _rows(table: Table, columns: dict[str, str], also: list[str]) -> Iterator[tuple[Batch, Chunk]]:
     suffix = ["SYM_SUFFIX"] * table.has("SYM_SUFFIX")
@@ -84,12 +116,17 @@ def read_taq(table: Table) -> Iterator[Chunk]:
     columns = {
         ours: next(filter(table.has, names), names[0])
         for ours, names in (_ALIASES | kind).items()
-        if ours in ("time", *kind) or any(map(table.has, names))
+        if ours == "time" or "_px" in ours or any(map(table.has, names)) or (kind == _QUOTES and ours in kind)
     }
-    if kind != _QUOTES:
+    if kind == _QUOTES:
+        exchange = "EX" if table.has("EX") else "EXCHANGE"
+        return _consolidated(
+            table, _rows(table, columns, [exchange, *filter(table.has, _QUOTE_CONDITION)]), exchange
+        )
+    if "trade_px" not in kind:
         return (chunk for _, chunk in _rows(table, columns, []))
-    exchange = "EX" if table.has("EX") else "EXCHANGE"
-    return _consolidated(table, _rows(table, columns, [exchange]), exchange)
+    codes = list(filter(table.has, _CORRECTION + _SALE_CONDITION))
+    return (_real_trades(batch, chunk) for batch, chunk in _rows(table, columns, codes))
 
 
 _SIGNATURES = [

@@ -7,32 +7,35 @@ __all__ = ['TARDIS', 'read_tardis']
 
 # %% ../../../nbs/readers/vendors/116_tardis.ipynb #c2
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ...data.schema import run_starts
+from ...data.schema import latest, run_starts
 from ..assemble.books import Action, Books
-from ..assemble.chunks import FOLDED, PreviousBySymbol, sort_by, take
+from ..assemble.chunks import FOLDED, PreviousBySymbol, sort_by, take, without_repeats
 from ..assemble.mapped import read_mapped
-from ..tables.base import Batch, Chunk, Format, Table, key
+from ..tables.base import Batch, Chunk, Format, Table
 from ..tables.cells import FLAGS, SIDES
 from ..tables.reading import MAX_BOOK_LEVELS
-from ..tables.symbols import rename_symbols
+from ..tables.symbols import at_venue, rename_symbols
 
 # %% ../../../nbs/readers/vendors/116_tardis.ipynb #c4
 def _rows(table: Table, columns: dict[str, str], also: tuple[str, ...] = ()) -> Iterator[tuple[Batch, Chunk]]:
-    def rename(symbol: str, exchange: str) -> str:
-        is_first = table.reading.venues.setdefault(symbol, key(exchange)) == key(exchange)
-        return symbol if is_first else f"{symbol}@{exchange}"
-
     header = {"time": "local_timestamp", "exchange_time": "timestamp", "symbol": "symbol"}
     for batch, chunk in read_mapped(table, header | columns, "UTC", also=["exchange", *also]):
-        yield batch, chunk | {"symbol": rename_symbols(batch, chunk["symbol"], "exchange", rename)}
+        yield (
+            batch,
+            chunk
+            | {
+                "symbol": rename_symbols(batch, chunk["symbol"], "exchange", partial(at_venue, table.reading))
+            },
+        )
 
 # %% ../../../nbs/readers/vendors/116_tardis.ipynb #c6
 def _read_increments(table: Table) -> Iterator[Chunk]:
-    books, previous = Books(table), PreviousBySymbol()
+    books, previous, started = Books(table), PreviousBySymbol(), set[int]()
     for batch, chunk in _rows(table, {}, ("is_snapshot", "side", "price", "amount")):
         side = batch.choice("side", SIDES)
         batch.refuse(side == 0, "side", "but a level is a bid or an ask")
@@ -42,9 +45,16 @@ def _read_increments(table: Table) -> Iterator[Chunk]:
             "size": batch.sizes("amount", required=True),
         }
         rows = sort_by(chunk, "symbol")
+        known = (rows["snapshot"] > 0) | np.isin(rows["symbol"], list(started))
+        if not known.all():
+            known = latest(known) >= latest(run_starts(rows["symbol"]))
+            table.note("updates before the first snapshot, skipped", np.sort(rows["line"][~known]), warn=True)
+            if not known.any():
+                continue
+            rows = take(rows, known)
+        started.update(np.unique(rows["symbol"][rows["snapshot"] > 0]).tolist())
         symbol, snapshot = rows["symbol"], rows.pop("snapshot")  # the stamp of a snapshot's row, or else 0
         before = previous(symbol, snapshot)
-        table.reading.note("books that start without a snapshot", ((before < 0) & (snapshot == 0)).sum())
 
         last = np.roll(run_starts(symbol, rows["time"]), -1)
         table.reading.note(FOLDED, (~last).sum())
@@ -56,11 +66,17 @@ def _read_increments(table: Table) -> Iterator[Chunk]:
         changes = {name: np.insert(values, clears, clear.get(name, 0)) for name, values in changes.items()}
         yield from books.apply(changes, take(rows | {"fold": last}, last))  # a batch may end in mid-event
 
+# %% ../../../nbs/readers/vendors/116_tardis.ipynb #6a4837f6
+def _is_liquidations(table: Table) -> bool:
+    return table.has("id", "amount") and any("liquidations" in part for part in table.label.split("/")[-3:])
+
 
 def read_tardis(table: Table) -> Iterator[Chunk]:
     "The rows of any of Tardis's files of ticks."
     if table.has("is_snapshot"):
         return _read_increments(table)
+    if table.has("funding_rate"):
+        return table.skip("Tardis's derivative_ticker files")
     columns: dict[str, str] = {}
     for side in ("bid", "ask"):
         if table.has("bid_price") or table.has("ask_price"):
@@ -71,14 +87,21 @@ def read_tardis(table: Table) -> Iterator[Chunk]:
             columns[f"{side}_px_{level:02}"] = f"{side}s[{level}].price"
             columns[f"{side}_sz_{level:02}"] = f"{side}s[{level}].amount"
     trades = {"trade_px": "price", "trade_sz": "amount", "trade_side": "side"}
-    return (chunk for _, chunk in _rows(table, columns or trades))
+    chunks = (chunk for _, chunk in _rows(table, columns or trades))
+    if _is_liquidations(table):
+        return without_repeats(table, chunks, table.reading.spans)
+    return chunks
 
 
 TARDIS = Format(
     "tardis",
     lambda table: (
         table.has("exchange", "symbol", "timestamp", "local_timestamp")
-        and any(table.has(name) for name in ("amount", "bid_amount", "bids[0].amount", "is_snapshot"))
+        and any(
+            table.has(name)
+            for name in ("amount", "bid_amount", "bids[0].amount", "is_snapshot", "funding_rate")
+        )
     ),
     read_tardis,
+    read_last=_is_liquidations,
 )

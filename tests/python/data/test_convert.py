@@ -161,6 +161,8 @@ def test_nothing_of_the_users_is_overwritten(market):
     (out / "mine.txt").write_text("keep")
     with pytest.raises(FileExistsError, match=r"mine\.txt"):
         mt.convert_ticks(market, out, overwrite=True)
+    (out / "mine.txt").rename(market / ".mine.txt")
+    assert len(mt.convert_ticks(market, out, overwrite=True)) == rows
 
 
 def test_two_conversions_do_not_share_a_folder(market, tmp_path):

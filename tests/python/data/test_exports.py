@@ -94,7 +94,7 @@ def test_snapshots_of_many_symbols_and_venues_are_not_suspect(read):
     ["Total,,5", ",Grand total:,5", '"SUM","","5"', "(2 rows affected)", "2 rows selected.", "END,2,"],
 )
 def test_a_row_of_totals_is_skipped_aloud(read, footer):
-    with pytest.warns(UserWarning, match="totals skipped: 1 .*line 4"):
+    with pytest.warns(UserWarning, match=r"totals skipped: 1 .*line 4"):
         ticks = read("time,price,size", "1706711400,10,2", "1706711401,10,3", footer)
     assert ticks["trade_sz"].tolist() == [2, 3]
 

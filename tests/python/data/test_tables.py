@@ -95,7 +95,7 @@ def test_what_is_ambiguous_names_the_argument_that_settles_it(read, lines, messa
         (["time,bid,ask", *["1690000000000,10,11"] * 12], "spreadsheet has rounded"),
         (["time,bid,ask", "30:00.5,10,11"], "spreadsheet has cut off"),
         (["time,open,high,low,close", "1706711400,1,2,1,2"], "ohlcv"),
-        (["time,side,update_type,price,qty", "1706711400,b,snap,10,1"], "no plain trades"),
+        (["time,side,update_type,price,qty", "1706711400,b,snap,10,1"], "holds updates"),
         (["time,bid,ask", "1706711400,10,11", "1706711401000,10,11"], "line 3"),
         (["time,bid,ask,bid_size,ask_size", "1706711400,10,11,-1,1"], "line 2.*negative"),
         (["time,bid,ask"], "is empty"),
@@ -141,7 +141,7 @@ def test_local_times_across_both_changes_of_the_clocks(read):
         ]
     )
     lines = times.tz_convert("America/New_York").strftime("%m/%d/%Y %H:%M,1,2")
-    with pytest.warns(UserWarning, match="repeated hour.*: 6"):
+    with pytest.warns(UserWarning, match=r"repeated hour.*: 6"):
         ticks = read("time,bid,ask", *lines, tz="America/New_York", dayfirst=False)
     assert ticks["time"].tolist() == times.tolist()
     with pytest.raises(ValueError, match="clocks skip"):

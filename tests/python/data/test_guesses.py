@@ -1,0 +1,112 @@
+"Symbols from names, placeholders for prices, encodings, and columns that are left out."
+
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ma_transformer as mt
+from ma_transformer.data.schema import check_ticks
+from ma_transformer.readers.tables import sources
+from ma_transformer.readers.tables.symbols import symbol_in_name
+
+T = "2024-01-31T10:00:00Z"
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.mark.parametrize(
+    ("path", "symbol"),
+    [
+        ("ETH_BTC-quotes.csv", "ETH_BTC"),
+        ("BTC-USD_trades_2024-01-02.csv.gz", "BTC-USD"),
+        ("BINANCE_BTCUSDT_20240102.parquet", "BINANCE_BTCUSDT"),
+        ("BRK.B.csv", "BRK.B"),
+        ("600000.SH_20240102.csv", "600000.SH"),
+        ("ES_MAR24 ticks.csv", "ES_MAR24"),
+        ("SPY_240315_C510.csv", "SPY_240315_C510"),
+        ("AAPL_2024-01-02T093000Z_part-3.csv", "AAPL"),
+        ("AAPL_train.csv", "AAPL"),
+        ("AAPL_2.csv", "AAPL"),
+        ("USDJPY-2013-01.csv", "USDJPY"),
+        ("EURUSD_202401020000_202401030000.csv", "EURUSD"),
+        ("EURUSD_Ticks_02.01.2024-03.01.2024.csv", "EURUSD"),
+        ("x.zip/DAT_ASCII_EURUSD_T_202401.csv", "EURUSD"),
+        ("btc_usd_2024-01-02.csv", "btc_usd"),
+        ("btcusd20240102.csv", "btcusd"),
+        ("2024-01-02_eth_quotes.csv", "eth"),
+        ("F_quotes.csv", "F"),
+        ("200625.csv", "200625"),
+        ("MSFT/quotes/2024-01-02.csv", "MSFT"),
+        ("symbol=A%2FB/part-0.parquet", "A/B"),
+        ("data/part-00001-abc.snappy.parquet", ""),
+    ],
+)
+def test_the_symbol_in_a_path(path, symbol):
+    assert symbol_in_name(path) == symbol
+
+
+@pytest.mark.parametrize(
+    "none", ["1.7976931348623157e308", "-1.797e308", "3.4028235e38", 2**63 - 1, 2**31 - 1, -1]
+)
+def test_a_placeholder_is_no_price(read, none):
+    with pytest.warns(UserWarning, match=r"placeholders for no price, read as empty: 2 .*line 2"):
+        ticks = read("time,bid,ask,bid_size,ask_size,price,size", f"{T},10,{none},1,0,{none},0")
+    np.testing.assert_array_equal(ticks[["ask_px_00", "ask_sz_00", "trade_px"]], [[np.nan, 0, np.nan]])
+
+
+def test_a_negative_price_with_a_size_is_a_price_and_an_absurd_one_is_refused(read):
+    header = "time,bid,ask,bid_size,ask_size,settle"
+    ticks = read(header, f"{T},-1,0,1,1,1.797e308")
+    np.testing.assert_array_equal(ticks[["bid_px_00", "ask_px_00", "settle"]], [[-1, 0, np.nan]])
+    for cells in ("10,1.797e308,1,1", "10,11,1,1e30", "10,inf,1,0"):
+        with pytest.raises(ValueError, match=r"line 2: ask.*not a finite number"):
+            read(header, f"{T},{cells},0")
+    for column in ("ask_px_00", "bid_sz_00"):
+        with pytest.raises(ValueError, match=rf"{column} is infinite or beyond 1e.30 at row 0"):
+            check_ticks(ticks.assign(**{column: 1.797e308}))
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+def test_text_reads_the_same_in_each_usual_encoding_however_late_it_shows(encoding, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "BLOCK_BYTES", 1 << 16)
+    text = "time;symbol;bid;ask\n" + "1706711401;A;1,5;2\n" * 5000 + "1706711402;Nestlé;1\xa0234,5 €;2000\n"
+    (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    for options in ({}, {"encoding": encoding}):
+        last = mt.read_ticks(tmp_path, **options).iloc[-1]
+        assert (last["symbol"], last["bid_px_00"]) == ("Nestlé", 1234.5)
+
+
+@pytest.mark.parametrize("encoding", ["nope", "hex", "", 5])
+def test_an_unknown_encoding_is_refused(encoding):
+    with pytest.raises(ValueError, match=r"^encoding must be"):
+        mt.read_ticks("t.csv", encoding=encoding)
+
+
+def test_none_leaves_a_column_out(read):
+    lines = ["time,sym,bid,ask,bid_size,ask_size,bid2,ask2,price,size,side", f"{T},A,2,3,4,5,1,4,3,7,x"]
+    omitted = dict.fromkeys(["symbol", "bid_sz", "bid_px_01", "ask_px_01", "trade_side"])
+    ticks = read(*lines, columns=omitted, name="B.csv")
+    assert ticks["symbol"][0] == "B" and "bid_px_01" not in ticks and "side" not in ticks
+    np.testing.assert_array_equal(
+        ticks[["bid_sz_00", "ask_sz_00", "trade_sz", "trade_side"]], [[np.nan, 5, 7, 0]]
+    )
+    assert "trade_sz" not in read(*lines, columns={"trade_px": None})
+
+
+def test_date_says_so_when_the_rows_have_their_own(read):
+    with pytest.warns(UserWarning, match="date= does not change: 1"):
+        assert read("time,bid,ask", f"{T},1,2", date="2024-03-04")["time"][0] == pd.Timestamp(T)
+
+
+def test_names_that_are_not_utf_8(tmp_path):
+    (folder := tmp_path / os.fsdecode(b"b\xf6rse")).mkdir()
+    (path := folder / os.fsdecode(b"caf\xe9.csv")).write_text(f"time,bid,ask\n{T},1,2\n")
+    assert mt.read_ticks(path)["symbol"].tolist() == ["caf\\xe9"]
+    assert mt.convert_ticks(path, folder / "out")[:]["bid_px_00"].tolist() == [1]
+    assert "caf" in repr(mt.inspect_ticks(folder / "out"))
+    path.write_text(f"time,bid,ask\n{T},1,2\n{T},1,x\n")
+    with pytest.raises(ValueError, match=r"b\\xf6rse/caf\\xe9\.csv, line 3"):
+        mt.read_ticks(path)
