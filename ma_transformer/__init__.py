@@ -8,8 +8,8 @@ __all__ = ['MACoreAttention', 'MACoreAttentionFunction', 'SparseAttention', 'cre
            'ma_core_to_pytorch', 'weights_by_lag', 'attention', 'backends', 'last_backend', 'MultiheadAttention',
            'reference_attention', 'Pattern', 'Dense', 'Causal', 'Window', 'Dilated', 'TimeWindow', 'BlockSparse',
            'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks', 'convert_ticks', 'open_ticks', 'inspect_ticks',
-           'resample', 'regular_hours', 'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'fit', 'load',
-           'Forecaster', 'Stream', 'evaluate', 'baselines', 'backtest', 'audit']
+           'resample', 'regular_hours', 'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'Signal', 'Target',
+           'fit', 'load', 'Forecaster', 'Stream', 'evaluate', 'baselines', 'backtest', 'audit']
 
 # %% ../nbs/developing/930_api.ipynb #c3
 from .attn.dispatch import backends, last_backend
@@ -71,6 +71,8 @@ from .data.folder import open_ticks
 from .data.folds import walk_forward
 from .data.simulate import simulate_ticks
 from .data.splits import split
+from .features.signals import Signal
+from .features.targets import Target
 from .forecaster import Forecaster, load
 from .model.config import ModelConfig
 from .readers.convert import convert_ticks
@@ -94,6 +96,8 @@ _all_ = [
     "split",
     "walk_forward",
     "ModelConfig",
+    "Signal",
+    "Target",
     "fit",
     "load",
     "Forecaster",

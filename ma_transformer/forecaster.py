@@ -18,7 +18,9 @@ from .data.folder import TickFolder, in_tables
 from .engine import pick_device
 from .model.bundle import Bundle, load_bundle, save_bundle
 from .model.config import layer_mixers
+from .model.importance import importance
 from .model.inference import predict_tables
+from .model.own import Factory
 from .model.quantize import int4_settings, quantize_network
 from .stream.live import MAX_CACHE, Stream
 
@@ -62,8 +64,21 @@ class Forecaster(Bundle):
             write_tables((table[keys].assign(**part) for table, part in predict_tables(self, tables)), out)
             return None
         forecast = pd.concat([part for _, part in predict_tables(self, tables)])
-        forecast.attrs = {"labels": self.labels}
+        forecast.attrs = self.attrs
         return forecast
+
+    def importance(self, ticks: pd.DataFrame | TickFolder) -> pd.DataFrame:
+        """The IC that is lost when a signal and its moving averages are held at their usual value.
+
+        There is a row for each signal, the most important first, a column for each horizon, and their `mean`.
+        A signal that others can stand in for loses little, however useful it is alone.
+
+        Parameters
+        ----------
+        ticks
+            Validation ticks: a table, or a handle from `open_ticks`. Each signal costs one `predict` of them.
+        """
+        return importance(self, ticks)
 
     def stream(self, *, weights: str = "float32", max_cache: int = MAX_CACHE) -> Stream:
         """This model inside the engine, for one symbol's ticks as they come. Its streams share their weights.
@@ -104,7 +119,7 @@ def _about(model: Bundle) -> str:
         weights += {"packed_weights": 2, "bias": 1}.get(name.rpartition(".")[2], 0) * buffer.numel()
     words = {"attention": str(config.pattern), "linoss": "oscillators"}
     mixers = dict.fromkeys(words.get(name, name) for name in layer_mixers(config))
-    facts = [f"{weights:,} weights", " and ".join(mixers)]
+    facts = [f"{weights:,} weights", model.own.name if model.own else " and ".join(mixers)]
     if int4_settings(network):
         facts.append("quantised to INT4")
     if config.residual == "mhc":
@@ -114,6 +129,18 @@ def _about(model: Bundle) -> str:
     return ", ".join(facts)
 
 
-def load(path: str | os.PathLike[str], device: str | torch.device = "cpu") -> Forecaster:
-    "Read a model that `save` wrote."
-    return Forecaster(**vars(load_bundle(path))).to(device)
+def load(
+    path: str | os.PathLike[str], device: str | torch.device = "cpu", *, network: Factory | None = None
+) -> Forecaster:
+    """Read a model that `save` wrote. Nothing in the file is run or unpickled.
+
+    Parameters
+    ----------
+    path
+        The safetensors file.
+    device
+        Where `predict` is to run: "cpu", "cuda", or "auto" for the GPU if there is one.
+    network
+        For a model with a network of your own, the factory that `fit` was given.
+    """
+    return Forecaster(**vars(load_bundle(path, network))).to(device)

@@ -15,6 +15,16 @@ void scaled(const Outputs::Horizon& horizon, double* forecast) {
   for (int n = 0; n < horizon.count; ++n) forecast[n] = horizon.outputs[n] * horizon.scale * horizon.unit;
 }
 
+void positive(const Outputs::Horizon& horizon, double* forecast) {
+  for (int n = 0; n < horizon.count; ++n)
+    forecast[n] = std::max(horizon.outputs[n], 0.f) * horizon.scale * horizon.unit;
+}
+
+void plain(const Outputs::Horizon& horizon, double* forecast) {
+  scaled({horizon.outputs, horizon.count, horizon.scale, std::isnan(horizon.unit) ? horizon.unit : 1},
+         forecast);
+}
+
 void softmax(const Outputs::Horizon& horizon, double* forecast) {
   const double highest = *std::max_element(horizon.outputs, horizon.outputs + horizon.count);
   double total = std::isnan(horizon.unit) ? horizon.unit : 0;
@@ -24,7 +34,8 @@ void softmax(const Outputs::Horizon& horizon, double* forecast) {
 
 // By the `link` of a target.
 Outputs::Link find_link(const std::string& name) {
-  const std::map<std::string, Outputs::Link> links = {{"scaled", scaled}, {"softmax", softmax}};
+  const std::map<std::string, Outputs::Link> links = {
+      {"scaled", scaled}, {"positive", positive}, {"plain", plain}, {"softmax", softmax}};
   MA_REQUIRE(links.count(name), "its outputs need the link ", printable(name), ", which the stream lacks");
   return links.at(name);
 }
@@ -49,6 +60,8 @@ Outputs::Outputs(const Setting& description) {
   if (description.has("outputs")) {
     MA_REQUIRE(description.has("link"),
                "its labels leak, as deeplob and tlob do, and are only for comparison");
+    MA_REQUIRE(!description.has("network"), "it has a network of your own, which only predict can run");
+    quantiles_ = description.has("quantiles") && !description["quantiles"].items(kMostOutputs).empty();
     link_ = find_link(description["link"].text());
     for (const Setting& name : description["outputs"].items(kMostOutputs)) names_.push_back(name.text());
   } else {
@@ -68,6 +81,9 @@ void Outputs::decode(const float* outputs, double unit, double* forecast) const 
   const int count = static_cast<int>(names_.size() / scales_.size());
   for (const double scale : scales_) {
     link_({outputs, count, scale, unit}, forecast);
+    const auto is_nan = [](double value) { return std::isnan(value); };
+    if (quantiles_ && std::none_of(forecast, forecast + count, is_nan))
+      std::sort(forecast + 1, forecast + count);
     outputs += count, forecast += count;
   }
 }

@@ -25,6 +25,7 @@ class Outputs {
 
  private:
   Link link_;
+  bool quantiles_ = false;  // which follow the mean, and must not cross
   std::vector<std::string> names_;
   std::vector<double> scales_;
 };

@@ -43,7 +43,7 @@ def check_horizons(horizons: Any) -> tuple[Horizon, ...]:
 
 def horizon_of(column: Any) -> Horizon:
     "The horizon that a column such as h50, h50ms or h50_up forecasts."
-    match = re.fullmatch(r"h(\d+|[\d.]+[a-zA-Z]+)(_\w+)?", str(column))
+    match = re.fullmatch(r"h(\d+|[\d.]+[a-zA-Z]+)(_[\w.]+)?", str(column))
     if not match:
         raise ValueError(
             f"a forecast's columns are named after their horizons, as h50 or h50ms; got {column!r}"

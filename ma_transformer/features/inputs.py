@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..checks import check_count
+from ..data.folder import TickFolder, in_tables
 from ..data.schema import TRADE_COLUMNS, Floats, book_columns, time_ns
 from ..engine import ma_core
 from .signals import MAX_LEVELS, Signal, built_in_signals
@@ -42,9 +43,9 @@ class Input:
 OWN = "own:"  # what stands before a user's column in the name of its signal
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Features:
-    "The definition of a model's inputs, scalers included. `fit_features` makes one."
+    "A model's inputs, scalers included. It comes from `fit_features`, or as `model.features`."
 
     levels: int
     sizes: bool  # whether the book has sizes
@@ -67,14 +68,42 @@ class Features:
         signals = {signal.name: signal for signal in self.signals}
         return [signals[item.signal] for item in self.inputs]
 
-    def frame(self, ticks: pd.DataFrame) -> pd.DataFrame:
-        "The inputs at each row of a checked tick table, by name."
-        return pd.DataFrame(Featurizer(self)(ticks)[0], ticks.index, [item.name for item in self.inputs])
+    def frame(self, ticks: pd.DataFrame | TickFolder) -> pd.DataFrame:
+        """The inputs as the network gets them: a column for each, as float32 on the index of `ticks`.
+
+        Parameters
+        ----------
+        ticks
+            A tick table, or a handle from `open_ticks`. Each session starts afresh.
+        """
+        featurizer, names = Featurizer(self), list(self.describe().index)
+        return pd.concat(
+            pd.DataFrame(featurizer(part)[0], part.index, names) for part in in_tables(ticks, 2**20)
+        )
+
+    def describe(self) -> pd.DataFrame:
+        """A row for each input, in the order of `frame`.
+
+        `signal` is what it is made from, and `span` the ticks of its moving average; 1 is the signal itself.
+        `parity` is what the mirror image multiplies it by: -1 if odd, +1 if even, and 0 if that is not known.
+        `meaning` says what the signal measures. A column of yours that shares a name with a built-in signal
+        has `own:` before it.
+        """
+        taken, rows = {signal.name for signal in self.signals}, {}
+        plain = {OWN + name: name for name in self.own if name not in taken and "@" not in name}
+        for item, signal in zip(self.inputs, self.sources, strict=True):
+            shown = replace(item, signal=plain.get(item.signal, item.signal))
+            rows[shown.name] = shown.signal, item.span, signal.parity, signal.meaning
+        columns = ["signal", "span", "parity", "meaning"]
+        return pd.DataFrame.from_dict(rows, "index", columns=columns).rename_axis("input")
+
+    def __repr__(self) -> str:
+        return f"<Features: {len(self.inputs)} inputs, from {len(set(self.sources))} signals>"
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Features":
         "The inverse of `dataclasses.asdict`. Nothing in it is trusted."
-        signals = tuple(Signal(**each | {"spans": tuple(each["spans"])}) for each in stored["signals"])
+        signals = tuple(Signal(**each) for each in stored["signals"])
         inputs = tuple(Input(**item) for item in stored["inputs"])
         features = replace(Features(**stored), own=tuple(stored["own"]), signals=signals, inputs=inputs)
         check_count(features.levels, "levels", 1, MAX_LEVELS)

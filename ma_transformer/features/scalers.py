@@ -8,6 +8,9 @@ __all__ = ['with_signals', 'choose_features', 'with_scalers', 'fit_scalers', 'fi
 # %% ../../nbs/features/260_scalers.ipynb #5d2930c7
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
+from itertools import compress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,15 +19,34 @@ from ..data.schema import Floats, book_levels
 from .inputs import OWN, Features, Featurizer, Input
 from .signals import MAX_LEVELS, Signal, built_in_signals
 
-# %% ../../nbs/features/260_scalers.ipynb #55edaec4
-def _check_own(own: Sequence[str], ticks: pd.DataFrame) -> tuple[str, ...]:
-    names = (own,) if isinstance(own, str) else tuple(own)
+# %% ../../nbs/features/260_scalers.ipynb #ff64c015
+def _own_signals(own: Any, ticks: pd.DataFrame) -> list[Signal]:
+    given = list(own) if isinstance(own, Iterable) and not isinstance(own, str) else [own]
+    names = [each.name if isinstance(each, Signal) else each for each in given]
     for name in names:
         if not isinstance(name, str) or name not in ticks:
             raise ValueError(f"features must name columns of the table; it has no column {name!r}")
         if name in ("time", "session", "symbol") or names.count(name) > 1:
             raise ValueError(f"features cannot hold {name!r}{' twice' * (names.count(name) > 1)}")
-    return names
+    return [each if isinstance(each, Signal) else Signal(each, meaning="your column") for each in given]
+
+
+def _without(features: Features, drop: Any) -> Features:
+    "A pattern may match an input, or a signal and so all its inputs."
+    table, kept = features.describe(), np.ones(len(features.inputs), bool)
+    names = [(name, f"{name}@{span}") for name, span in zip(table["signal"], table["span"], strict=True)]
+    for pattern in drop if isinstance(drop, Iterable) and not isinstance(drop, str) else [drop]:
+        found = np.array(
+            [any(pattern == name or fnmatchcase(name, str(pattern)) for name in pair) for pair in names]
+        )
+        if not found.any():
+            raise ValueError(
+                f"drop has {pattern!r}, which matches no input; fit_features(...).describe() lists them"
+            )
+        kept &= ~found
+    if not kept.any():
+        raise ValueError(f"drop leaves no input; got {drop!r}")
+    return replace(features, inputs=tuple(compress(features.inputs, kept)))
 
 
 def with_signals(features: Features, signals: Iterable[Signal]) -> Features:
@@ -34,12 +56,17 @@ def with_signals(features: Features, signals: Iterable[Signal]) -> Features:
     return replace(features, signals=signals, inputs=tuple(sorted(inputs, key=lambda item: item.span)))
 
 
-def choose_features(train: pd.DataFrame, own: Sequence[str] = ()) -> Features:
-    "The inputs that a checked tick table allows, not yet scaled. `own` names the user's columns."
+def choose_features(
+    train: pd.DataFrame, own: Sequence[str | Signal] = (), drop: Sequence[str] = ()
+) -> Features:
+    "The inputs that a checked tick table allows, not yet scaled. `own` has the user's columns."
     levels, sizes = min(book_levels(train), MAX_LEVELS), bool((train["bid_sz_00"] > 0).any())
-    trades, own = "trade_sz" in train and bool((train["trade_sz"] > 0).any()), _check_own(own, train)
-    signals = [*built_in_signals(levels, sizes, trades), *(Signal(OWN + name) for name in own)]
-    return with_signals(Features(levels, sizes, trades, own), signals)
+    trades, given = "trade_sz" in train and bool((train["trade_sz"] > 0).any()), _own_signals(own, train)
+    signals = built_in_signals(levels, sizes, trades) + [
+        replace(each, name=OWN + each.name) for each in given
+    ]
+    book = Features(levels, sizes, trades, tuple(each.name for each in given))
+    return _without(with_signals(book, signals), drop)
 
 # %% ../../nbs/features/260_scalers.ipynb #d299c5fa
 def with_scalers(features: Features, sums: Sequence[Floats], rows: int) -> Features:
@@ -62,6 +89,6 @@ def fit_scalers(features: Features, train: pd.DataFrame) -> Features:
     return with_scalers(features, [Featurizer(features).measure(train)[0]], len(train))
 
 
-def fit_features(train: pd.DataFrame, own: Sequence[str] = ()) -> Features:
+def fit_features(train: pd.DataFrame, own: Sequence[str | Signal] = ()) -> Features:
     "Choose the inputs that a checked tick table allows, and scale them."
     return fit_scalers(choose_features(train, own), train)

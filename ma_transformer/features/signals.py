@@ -6,13 +6,14 @@
 __all__ = ['MAX_LEVELS', 'Signal', 'built_in_signals', 'moving_average', 'finite', 'session_signals']
 
 # %% ../../nbs/features/250_signals.ipynb #c2
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..checks import check_count, check_number
 from ..data.schema import Floats, latest
 
 if TYPE_CHECKING:
@@ -21,7 +22,25 @@ if TYPE_CHECKING:
 # %% ../../nbs/features/250_signals.ipynb #cbefa60c
 @dataclass(frozen=True)
 class Signal:
-    "One number for each tick, and how the model is to read it."
+    """A column of the tick table as an input: `fit(..., features=[Signal("basis", odd=True, spans=(16,))])`.
+
+    NaN in the column counts as its usual value. In a stream, the column is pushed with each tick.
+
+    Parameters
+    ----------
+    name
+        The column. Its value at a row must be known at that row; `audit` checks the code that makes it.
+    odd
+        True if it changes sign when bids and asks are swapped, as a return does. False if it stays, as a
+        volume does. With None, it is hidden in the mirror image, which is half of the training.
+    spans
+        The model also reads an exponential moving average over each of these counts of ticks.
+    meaning
+        A few words for `describe`.
+    memory_ms
+        How long the column itself remembers, in milliseconds, if it is a sum that fades on the clock.
+        The ridge trusts a slow input less.
+    """
 
     name: str
     _: KW_ONLY
@@ -29,6 +48,16 @@ class Signal:
     spans: tuple[int, ...] = ()
     meaning: str = ""
     memory_ms: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.name, str) and isinstance(self.meaning, str)):
+            raise TypeError(f"name and meaning must be text; got {self.name!r} and {self.meaning!r}")
+        if not isinstance(self.odd, bool | None):
+            raise TypeError(f"odd must be True, False or None; got {self.odd!r}")
+        several = self.spans if isinstance(self.spans, Iterable) else [self.spans]
+        spans = {check_count(span, f"a span of {self.name!r}", 1, 2**20) for span in several}
+        object.__setattr__(self, "spans", tuple(sorted(spans - {1})))
+        object.__setattr__(self, "memory_ms", check_number(self.memory_ms, "memory_ms", 0))
 
     @property
     def parity(self) -> int:

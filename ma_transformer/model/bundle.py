@@ -17,10 +17,11 @@ from torch import Tensor
 from ..checks import check_count
 from ..data.horizons import Horizon, check_horizons
 from ..features.inputs import Features
-from ..features.targets import Change, find_target
+from ..features.targets import Change, Target, check_quantiles, find_target, stored_labels
 from .config import ModelConfig
 from .container import read_tensors, write_tensors
 from .network import Network, Taps
+from .own import Factory, OwnEncoder, check_same, describe_own
 from .quantize import int4_settings, quantize_network
 from .version_1 import upgraded_features
 
@@ -35,14 +36,28 @@ class Bundle:
     config: ModelConfig
     features: Features
     horizons: tuple[Horizon, ...]
-    labels: str
+    labels: str | Target
     scales: tuple[float, ...]
     network: Network
     training: dict[str, Any] = field(default_factory=dict)
+    quantiles: tuple[float, ...] = ()
 
     @property
     def target(self) -> Change:
-        return find_target(self.labels)
+        return find_target(self.labels, self.quantiles)
+
+    @property
+    def own(self) -> OwnEncoder | None:
+        "The encoder, if it is the user's."
+        return self.network.encoder if isinstance(self.network.encoder, OwnEncoder) else None
+
+    @property
+    def attrs(self) -> dict[Any, Any]:
+        "What a forecast carries for `evaluate`, as JSON values."
+        attrs: dict[str, Any] = {"labels": stored_labels(self.labels)}
+        if self.target.columns:
+            attrs["horizon"] = self.horizons[0]
+        return attrs
 
 
 def describe(bundle: Bundle) -> dict[str, Any]:
@@ -54,8 +69,10 @@ def describe(bundle: Bundle) -> dict[str, Any]:
         "int4": int4_settings(bundle.network),
         "taps": {"lags": bundle.network.linear.lags, "inputs": bundle.network.linear.tapped},
         "outputs": bundle.target.names(bundle.horizons),
+        "labels": stored_labels(bundle.labels),
+        "network": describe_own(bundle.own) if bundle.own else None,
         "link": bundle.target.link,
-        **{name: getattr(bundle, name) for name in ("horizons", "labels", "scales", "training")},
+        **{name: getattr(bundle, name) for name in ("horizons", "quantiles", "scales", "training")},
     }
 
 
@@ -63,20 +80,20 @@ def save_bundle(bundle: Bundle, path: str | os.PathLike[str]) -> None:
     write_tensors(path, "model", VERSION, describe(bundle), bundle.network.stored_tensors())
 
 # %% ../../nbs/model/535_bundle.ipynb #f2e5bc3c
-def _bundle(stored: dict[str, Any], tensors: dict[str, Tensor]) -> Bundle:
+def _bundle(stored: dict[str, Any], tensors: dict[str, Tensor], encoder: Factory | None) -> Bundle:
     features = Features.from_dict(
         upgraded_features(stored["features"]) if stored["version"] == 1 else stored["features"]
     )
     config, labels = ModelConfig.from_dict(stored["config"]), stored["labels"]
-    horizons = check_horizons(stored["horizons"])
+    horizons, quantiles = check_horizons(stored["horizons"]), check_quantiles(stored.get("quantiles", ()))
+    labels = Target(**labels) if isinstance(labels, dict) else labels
     scales = tuple(map(float, stored["scales"]))
     if len(scales) != len(horizons) or not np.isfinite(scales).all():
         raise ValueError("it needs one finite scale for each horizon")
-    if config.layers * config.experts * config.width**2 > 8 * sum(
-        tensor.nbytes for tensor in tensors.values()
-    ):
+    size = sum(tensor.nbytes for tensor in tensors.values())
+    if not encoder and config.layers * config.experts * config.width**2 > 8 * size:
         raise ValueError("its config describes more weights than it holds")  # before they are allocated
-    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+    if not all(each.isfinite().all() for name, each in tensors.items() if not name.startswith("encoder.")):
         raise ValueError("a weight is not finite")
     taps = Taps(
         [check_count(lag, "a lag") for lag in stored["taps"]["lags"]],
@@ -85,17 +102,30 @@ def _bundle(stored: dict[str, Any], tensors: dict[str, Tensor]) -> Bundle:
     if tensors["linear.weight"].shape[1:] != (len(features.inputs) + len(taps.lags) * len(taps.inputs),):
         raise ValueError("its taps do not fit its weights")
     with torch.random.fork_rng(devices=[]):
-        network = Network(config, features, len(find_target(labels).names(horizons)), taps=taps)
+        own = OwnEncoder(encoder, len(features.inputs)) if encoder else None
+        outputs = len(find_target(labels, quantiles).names(horizons))
+        network = Network(config, features, outputs, taps=taps, encoder=own)
         if stored.get("int4") is not None:
             network = quantize_network(network, **stored["int4"])
     network.load_stored(tensors)
-    return Bundle(config, features, horizons, labels, scales, network.eval(), dict(stored["training"]))
+    if own:
+        check_same(own, stored["network"])
+    return Bundle(
+        config, features, horizons, labels, scales, network.eval(), dict(stored["training"]), quantiles
+    )
 
 
-def load_bundle(path: str | os.PathLike[str]) -> Bundle:
+def load_bundle(path: str | os.PathLike[str], network: Factory | None = None) -> Bundle:
     description, tensors = read_tensors(path, "model", VERSION)
+    if (own := description.get("network")) and network is None:
+        raise ValueError(
+            f"{path} has a network of your own; give its factory, as in mt.load(path, network=make)"
+        )
+    if network is not None and not own:
+        raise ValueError(f"{path} has the built-in network; load it without network=")
     try:
-        return _bundle(description, tensors)
+        return _bundle(description, tensors, network)
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:300]
-        raise ValueError(f"{path} is not a usable model: {cause}") from None
+        fault = "was saved from another network than the one given" if own else "is not a usable model"
+        raise ValueError(f"{path} {fault}: {cause}") from None

@@ -46,7 +46,7 @@ def write_tensors(
 ) -> None:
     "Write a container, whole or not at all."
     text = json.dumps({"format": kind, "version": version, **description}, allow_nan=False)
-    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
     tensors["crc32"] = torch.tensor([_checksum(text, tensors)])
     with atomic_write(check_path(path)) as scratch:
         scratch.write_bytes(safetensors.torch.save(tensors, {_KEY: text}))

@@ -27,6 +27,7 @@ class Encoder(nn.Module):
     "From [batch, seq, inputs] to [batch, seq, width]. `times` and `segments` are [batch, seq]."
 
     width: int
+    capturable = True  # whether a CUDA graph can replay it
 
     def stages(self) -> list[Stage]:
         raise NotImplementedError

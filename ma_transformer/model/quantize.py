@@ -12,6 +12,7 @@ from torch import nn
 
 from ..blocks import MoEINT4, QuantizedLinear
 from ..blocks.int4.format import count_groups
+from .encoder import Transformer
 from .experts import RoutedFeedForward, stacked
 from .network import Network
 
@@ -44,10 +45,12 @@ def int4_settings(network: Network) -> dict[str, int | None] | None:
 def quantize_network(network: Network, group_size: int | None) -> Network:
     "A copy with four-bit weights, for inference."
     count_groups(128, group_size)
+    if not isinstance(network.encoder, Transformer):
+        raise ValueError("only the built-in network can be quantised, and this model has one of your own")
     if int4_settings(network):
         raise ValueError("this model is quantised already; start from the float32 one")
     if (width := network.encoder.width) % 2:
         raise ValueError(f"only a model of even width can be quantised, and this one has {width}")
     network = copy.deepcopy(network).eval().requires_grad_(False)
-    _swap(network.encoder.get_submodule("blocks"), group_size)
+    _swap(network.get_submodule("encoder.blocks"), group_size)
     return network

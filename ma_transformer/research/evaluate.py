@@ -136,9 +136,7 @@ def _groups(ticks: pd.DataFrame, by: str) -> "pd.Series[Any]":
 class Tally:
     "Adds up the scores of one table after another. The settings are those of `evaluate`."
 
-    def __init__(
-        self, by: str | None = None, labels: str | None = None, threshold: float = THRESHOLD
-    ) -> None:
+    def __init__(self, by: str | None = None, labels: Any = None, threshold: float = THRESHOLD) -> None:
         if not isinstance(by, Hashable):
             raise TypeError(f"by must be one name, not {type(by).__name__}")
         self.by, self.labels, self.threshold = by, labels, check_number(threshold, "threshold", 0)

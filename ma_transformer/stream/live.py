@@ -34,6 +34,8 @@ _PACKED: WeakValueDictionary[tuple[bytes, bool, str], ma_core._StreamModel] = We
 def _packed(bundle: Bundle, half: bool) -> ma_core._StreamModel:
     if not isinstance(bundle, Bundle):
         raise TypeError(f"model must be what fit or load returned, not {type(bundle).__name__}")
+    if bundle.own:
+        raise ValueError(f"a stream runs only the built-in network, not {bundle.own.name}; use predict")
     text = json.dumps(describe(bundle) | {"training": None})
     tensors = safetensors.torch.save(
         {name: tensor.cpu().contiguous() for name, tensor in bundle.network.stored_tensors().items()}
@@ -88,7 +90,7 @@ class Stream:
         if weights not in ("float32", "float16"):
             raise ValueError(f"weights must be 'float32' or 'float16'; got {weights!r}")
         self._model, self._features = _packed(model, weights == "float16"), model.features
-        self._labels, self._weights = model.labels, "INT4" if int4_settings(model.network) else weights
+        self._attrs, self._weights = model.attrs, "INT4" if int4_settings(model.network) else weights
         self._engine = ma_core._Stream(self._model, check_count(max_cache, "max_cache", 1, 2**24))
         self._check_sizes = model.features.sizes
 
@@ -139,7 +141,7 @@ class Stream:
         Each session starts afresh; with `resume`, the first carries on from the ticks that came before.
         The stream is left after the last row, or, if the cache overflows, after the last that fitted."""
         forecast = pd.concat(part for part, _ in _replayed(self._engine, self._features, ticks, resume))
-        forecast.attrs = {"labels": self._labels}
+        forecast.attrs = self._attrs
         return forecast
 
     def latencies(self, ticks: pd.DataFrame | TickFolder) -> NDArray[np.float64]:

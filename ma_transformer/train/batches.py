@@ -81,7 +81,9 @@ def batches(
     device, count = examples.x.device, len(examples.x)
     parity = torch.tensor([float(signal.parity) for signal in task.features.sources], device=device)
     dropped = min(round(dropout * 256), 255)
-    gains = torch.stack([torch.ones_like(parity), parity]) * (256 / (256 - dropped))
+    gains = torch.stack([torch.ones_like(parity), parity ** (task.target.odd is not None)]) * (
+        256 / (256 - dropped)
+    )
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
     for run in _runs(crops, _TICKS_AT_ONCE.get(device.type, 0)):
         starts = torch.from_numpy(np.concatenate([rows[:, :1] for rows in run]))
@@ -97,8 +99,9 @@ def batches(
         flipped = int(rng.integers(2))
         x[1 - flipped :: 2] *= gains[0]
         x[flipped::2] *= gains[1]
-        values[flipped::2] *= -1
-        labels[flipped::2] *= -1
+        if task.target.odd:
+            values[flipped::2] *= -1
+            labels[flipped::2] *= -1
         if dropped:
             x *= _random_bytes(x, rng, generator) >= dropped
         made = x, values, labels, times, 2 * sessions + (index >= count)

@@ -16,11 +16,13 @@ from .task import Examples, Task
 _FLOOR, _PER_MEMORY, _PER_OVERLAP = 0.03, 100, 1500
 
 
-def fit_ridge(task: Task, path: LinearPath, train: Examples) -> Tensor:
-    "Weights [regressor, value] for the linear path, at the horizons and the side horizons."
+def fit_ridge(task: Task, path: LinearPath, train: Examples, prior: Tensor | None = None) -> Tensor:
+    "Weights [regressor, value] for the linear path. They are shrunk towards `prior`, or else to 0."
     inputs = list(zip(task.features.inputs, task.features.sources, strict=True))
     inputs += [inputs[n] for n in path.tapped] * len(path.lags)
-    used = torch.tensor([signal.parity <= 0 for _, signal in inputs])
+    used = torch.tensor(
+        [None in (signal.odd, task.target.odd) or signal.odd == task.target.odd for _, signal in inputs]
+    )
     fading = [min(signal.memory_ms / 1e3 / task.tick_seconds, 1024) for _, signal in inputs]
     memory = torch.tensor([float(item.span) for item, _ in inputs]).maximum(torch.tensor(fading))[used]
     x = path.regressors(train.x[None], train.sessions[None])[0]
@@ -32,8 +34,9 @@ def fit_ridge(task: Task, path: LinearPath, train: Examples) -> Tensor:
     weights = torch.zeros(len(used), count)
     for n, length in enumerate(task.lengths):
         penalty = _FLOOR * len(x) + _PER_MEMORY * memory + _PER_OVERLAP * length * memory / (length + memory)
+        pull = 0 if prior is None else penalty * prior[used, n]
         weights[used, n] = torch.linalg.solve(
-            moments[:, :size] + penalty.diag(), moments[:, size + n]
+            moments[:, :size] + penalty.diag(), moments[:, size + n] + pull
         ).float()
     return weights
 
@@ -45,14 +48,14 @@ def blend_parts(task: Task, deep: Tensor, linear: Tensor) -> Tensor:
     "[..., horizon, suffix, part], from the outputs of the network and of the ridge."
     values, outputs = task.split(deep)
     others = torch.stack([task.by_horizon(values)[1], *task.by_horizon(linear)], -1)
-    return torch.cat(
-        [outputs[..., None], others[..., None, :] * torch.tensor(task.target.towards)[:, None]], -1
-    )
+    others = others[..., None, :] * torch.tensor(task.target.towards)[:, None]
+    offsets = task.target.offsets(task.extra(deep))[..., None]
+    return torch.cat([outputs[..., None] - offsets, others, offsets], -1)
 
 
 def blend(parts: Tensor, weights: Tensor) -> Tensor:
-    "[..., horizon, suffix], given weights as [horizon, part]."
-    return (parts * weights[:, None]).sum(-1)
+    "[..., horizon, suffix], given weights as [horizon, part] for all parts but the last."
+    return (parts[..., :-1] * weights[:, None]).sum(-1) + parts[..., -1]
 
 
 def ticks_per_observation(task: Task) -> Tensor:

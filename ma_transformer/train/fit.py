@@ -25,18 +25,21 @@ from ..checks import check_count, check_number, check_seed
 from ..data.folder import TickFolder
 from ..data.horizons import Horizon, check_horizons
 from ..data.schema import is_simulated
-from ..features.scalers import choose_features, fit_scalers
-from ..features.targets import find_target
+from ..features.scalers import fit_scalers
+from ..features.signals import Signal
+from ..features.targets import Target, find_target, stored_labels
 from ..forecaster import Forecaster
 from ..model.config import ModelConfig, layer_mixers
 from ..model.container import check_path
 from ..model.inference import NetworkRunner
 from ..model.network import Network
+from ..model.own import Factory, OwnEncoder
 from .batches import batches, crop_length, crop_rows
 from .blend import blend, blend_parts, fit_blend, fit_ridge, ticks_per_observation
 from .checkpoints import name_run, read_checkpoint, save_checkpoint
 from .overlap import warn_of_overlap
 from .pools import Pools
+from .start import Start, check_start
 from .task import Examples, Task, fit_task
 from .trainer import Trainer, broadcast, join_processes, process_rank
 
@@ -92,18 +95,18 @@ class _Fit:
         self,
         task: Task,
         network: Network,
-        dropout: float,
+        start: Start,
         sample: Examples,
         valid: Examples,
         device: torch.device,
     ) -> None:
-        self.task, self.dropout, self.valid, self.device = task, dropout, valid, device
+        self.task, self.dropout, self.valid, self.device = task, start.config.dropout, valid, device
         if valid.labels.isnan().all():
             raise ValueError(
                 f"too few ticks to validate on: none of {len(valid.x):,} has a label at any horizon"
             )
         network.head.bias.data[len(task.scales) :] = task.target.first_bias(sample.labels).flatten()
-        self.ridge = fit_ridge(task, network.linear, sample)
+        self.ridge = fit_ridge(task, network.linear, sample, start.ridge(task))
         self.ridge_out = network.linear.regressors(valid.x[None], valid.sessions[None])[0] @ self.ridge
         self.trainer, self.crop = Trainer(network, task, device), crop_length(network.encoder, sample)
         self.noise = _LOSS_NOISE * math.sqrt(ticks_per_observation(task).mean() / len(valid.x))
@@ -149,6 +152,8 @@ class _Fit:
             )
         )
         network.head.weight.data, network.head.bias.data = deep[:, :-1].contiguous(), deep[:, -1].clone()
+        centres = torch.tensor(task.centres[: len(task.horizons)], device=self.device)
+        network.head.bias.data += centres.repeat_interleave(len(task.target.suffixes))
         network.head.out_features, network.linear.weight = len(deep), linear.contiguous()
         return network
 
@@ -173,9 +178,11 @@ def _progress_bar(progress: bool | None) -> Any:
     return tqdm(total=1.0, bar_format=shape, disable=not progress or process_rank()[0] > 0)
 
 
-def _machinery(device: torch.device, config: ModelConfig) -> dict[str, Any]:
+def _machinery(device: torch.device, config: ModelConfig, network: Network) -> dict[str, Any]:
     backend = last_backend()
-    if "attention" not in layer_mixers(config):  # the scan takes the engine wherever that can run
+    if isinstance(network.encoder, OwnEncoder):
+        backend = "torch"
+    elif "attention" not in layer_mixers(config):  # the scan takes the engine wherever that can run
         backend = device.type if backends().get(device.type, {}).get("available") else "torch"
     return {
         "backend": backend,
@@ -197,47 +204,96 @@ def _training(history: list[dict[str, Any]]) -> dict[str, Any]:
 # %% ../../nbs/train/550_fit.ipynb #c10
 @_usual_torch()
 def fit(
-    train: pd.DataFrame | TickFolder,  # a handle from `open_ticks` is read a pool at a time
-    valid: pd.DataFrame | TickFolder,  # later ticks, which choose the round to keep
-    horizons: Iterable[Horizon] | Horizon = (10, 50, 100),  # counts of ticks, or times such as "50ms"
+    train: pd.DataFrame | TickFolder,
+    valid: pd.DataFrame | TickFolder,
+    horizons: Iterable[Horizon] | Horizon = (10, 50, 100),
     *,
     config: ModelConfig | None = None,
-    features: Sequence[str] = (),  # your own columns of the table
-    labels: str = "change",  # or "classes"; "deeplob" and "tlob" leak, and are for comparison
-    epochs: int | None = None,  # at most; by default, up to 14, to see about 2.5 million ticks
+    features: Sequence[str | Signal] = (),
+    drop: Sequence[str] = (),
+    labels: str | Target = "change",
+    quantiles: Sequence[float] = (),
+    network: Factory | None = None,
+    init: Forecaster | None = None,
+    epochs: int | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
-    checkpoint: str | os.PathLike[str] | None = None,  # a file to resume from, written after each round
-    batch_ticks: int = 1024,  # in each step, over all processes together
+    checkpoint: str | os.PathLike[str] | None = None,
+    batch_ticks: int = 1024,
     learning_rate: float = 2e-3,
-    progress: bool | None = None,  # by default, a bar is shown in a terminal or a notebook
+    progress: bool | None = None,
 ) -> Forecaster:
-    "Train a model to forecast the change of the mid at each horizon."
+    """Train a model to forecast the change of the mid, or another target, at each horizon.
+
+    Parameters
+    ----------
+    train
+        A tick table, or a handle from `open_ticks`, which is read a part at a time.
+    valid
+        Later ticks, which choose the weights to keep and their blend with the ridge.
+    horizons
+        How far ahead to forecast: counts of ticks, or times such as "50ms".
+    config
+        The shape of the network; by default `ModelConfig()`.
+    features
+        Your own columns of the table as further inputs: names, or `Signal`s.
+    drop
+        Inputs to leave out, as patterns: "flow" is that signal with its moving averages, "flow@16" is one
+        of those, and "*@1024" is every average of that span. `model.features.describe()` lists the inputs.
+    labels
+        What to forecast: "change" or "volatility" of the mid, in price units; "classes", the probabilities
+        of down, flat and up; or a `Target` for a column of yours. "deeplob" and "tlob" leak, and are there
+        for comparison.
+    quantiles
+        Shares between 0 and 1. (0.1, 0.9) adds `h50_q10` and `h50_q90` beside `h50`.
+    network
+        A network of your own: `network(inputs)` makes a module whose `forward(x, times, segments)` maps
+        [batch, seq, inputs] to [batch, seq, width], and whose `reach` is the count of earlier ticks it needs.
+    init
+        An earlier model to carry on from, with its weights, features and config.
+    epochs
+        The most passes over the training ticks. By default up to 14, to see about 2.5 million ticks.
+    seed
+        The same seed gives the same model on the same machine.
+    device
+        "cpu", "cuda", or "auto" for the GPU if there is one.
+    checkpoint
+        A file that is written as the fit goes on. If it exists, the fit resumes from it.
+    batch_ticks
+        The ticks in each step, over all processes together.
+    learning_rate
+        The peak rate of AdamW.
+    progress
+        Whether to show a bar. By default one is shown in a terminal or a notebook.
+    """
     if isinstance(horizons, pd.DataFrame | TickFolder):
         raise TypeError(
             "horizons must not be ticks: fit takes train and valid, and the test ticks go to predict"
         )
-    horizons, target = check_horizons(horizons), find_target(labels)
-    if not isinstance(config := ModelConfig() if config is None else config, ModelConfig):
-        raise TypeError(f"config must be a ModelConfig, not {type(config).__name__}")
+    horizons, target = check_horizons(horizons), find_target(labels, quantiles)
+    target.names(horizons)  # a column takes one horizon
+    start = check_start(config, features, drop, network, init)
+    config = start.config
     checkpoint = None if checkpoint is None else check_path(checkpoint, "checkpoint")
     pools, valid_pools = Pools(train, "train"), Pools(valid, "valid", _VALID_ROWS)
     plan, device = _plan(pools, epochs, seed, batch_ticks, learning_rate), join_processes(device)
     warn_of_overlap(3, train=pools.ticks, valid=valid_pools.ticks)
 
     tables = pools.pool(), valid_pools.pool()
-    book = choose_features(tables[0], features)
-    settings = {"horizons": horizons, "labels": labels, "ticks": pools.rows, **plan._asdict()}
-    run = name_run(config, settings, book.columns, tables) if checkpoint else ""
+    book = start.features(tables[0], target)
+    settings = {"horizons": horizons, "labels": stored_labels(labels), "ticks": pools.rows, **plan._asdict()}
+    settings |= start.settings() | ({"quantiles": target.quantiles} if target.quantiles else {})
+    run = name_run(config, settings, [*book.columns, *target.columns], tables) if checkpoint else ""
     saved = read_checkpoint(checkpoint, run) if checkpoint else None
-    inputs, taps = saved.inputs(config, book, tables[0]) if saved else (fit_scalers(book, tables[0]), None)
+    inputs, taps = (
+        saved.inputs(config, book, tables[0])
+        if saved
+        else (book if init else fit_scalers(book, tables[0]), None)
+    )
     task = fit_task(tables[0], inputs, horizons, target)
     pool, held_out = map(task.examples, tables)
     del tables
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(plan.seed)
-        network = Network(config, inputs, task.outputs, task.tick_seconds, taps=taps)
-    state = _Fit(task, network, config.dropout, pool, held_out, device)
+    state = _Fit(task, start.network(task, plan.seed, taps), start, pool, held_out, device)
     history = saved.resume(state.trainer) if saved else []
     patience = max(plan.rounds // 3, 4)
     with _progress_bar(progress) as bar:
@@ -260,9 +316,16 @@ def fit(
         "seed": plan.seed,
         **_training(history),
     }
-    network = state.blended(training["blend"])
-    _warn_if_collapsed(task, state.outputs(network))
-    training |= _machinery(device, config)
+    trained = state.blended(training["blend"])
+    _warn_if_collapsed(task, state.outputs(trained))
+    training |= _machinery(device, config, trained)
     return Forecaster(
-        config, task.features, horizons, labels, task.scales[: len(horizons)], network, training
+        config,
+        task.features,
+        horizons,
+        labels,
+        task.scales[: len(horizons)],
+        trained,
+        training,
+        target.quantiles,
     )

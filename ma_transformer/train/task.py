@@ -41,6 +41,7 @@ class Task:
     limits: tuple[float, ...] = ()  # at which they are clipped
     lengths: tuple[float, ...] = ()  # of their horizons, in ticks
     tick_seconds: float = 1.0  # the mean time between ticks
+    centres: tuple[float, ...] = ()  # that are taken off the scaled values; 0 for an odd target
 
     @property
     def outputs(self) -> int:
@@ -48,9 +49,18 @@ class Task:
 
     def split(self, out: Tensor) -> tuple[Tensor, Tensor]:
         "A network's values as [..., value], and the target's outputs as [..., horizon, suffix]."
-        values, extra = out.tensor_split([len(self.scales)], -1)
-        extra = extra.unflatten(-1, (len(self.horizons), self.target.extra_outputs))
-        return values, self.target.outputs(self.by_horizon(values)[0], extra)
+        values = out[..., : len(self.scales)]
+        return values, self.target.outputs(self.by_horizon(values)[0], self.extra(out))
+
+    def extra(self, out: Tensor) -> Tensor:
+        "The target's extra outputs, as [..., horizon, output]."
+        return torch.unflatten(
+            out[..., len(self.scales) :], -1, (len(self.horizons), self.target.extra_outputs)
+        )
+
+    def in_units(self, values: Floats, unit: Floats) -> Floats:
+        "[tick, value] in each tick's unit, if they are prices; NaN where there is no forecast."
+        return np.asarray(values / np.where(unit > 0, unit if self.target.in_units else 1, np.nan)[:, None])
 
     def by_horizon(self, values: Tensor) -> tuple[Tensor, Tensor]:
         "The values at each horizon, and at its side horizon."
@@ -64,7 +74,7 @@ class Task:
 
     def examples(self, ticks: pd.DataFrame) -> Examples:
         (x, unit), values = Featurizer(self.features)(ticks), self.values(ticks)
-        scaled = values / np.where(unit > 0, unit, np.nan)[:, None] / self.scales
+        scaled = self.in_units(values, unit) / self.scales - self.centres
         scaled = scaled.clip(np.negative(self.limits), self.limits)
         classes = [self.target.classes(values[:, n], ticks) for n in range(len(self.horizons))]
         labels = np.column_stack([scaled[:, n] if each is None else each for n, each in enumerate(classes)])
@@ -90,6 +100,12 @@ def _scale_and_limit(change: Floats) -> tuple[float, float]:
     return scale, max(float(ordinary) / scale, 5.0)
 
 
+def _centre(values: Floats) -> float:
+    "The mean, which a few wild quotes cannot move."
+    known = values[np.isfinite(values)]
+    return float(known.clip(*np.quantile(known, [0.001, 0.999])).mean()) if len(known) else 0.0
+
+
 def _length(ticks: pd.DataFrame, horizon: Horizon) -> float:
     ahead = rows_ahead(ticks, horizon) - np.arange(len(ticks))
     return float(ahead[ahead >= 0].sum() / max((ahead >= 0).sum(), 1))
@@ -112,16 +128,22 @@ def fit_task(train: pd.DataFrame, features: Features, horizons: tuple[Horizon, .
                 "one horizon later in the same session"
             )
         if not np.nan_to_num(change).any():
-            raise ValueError(
-                f"nothing to learn: the mid never moves over horizon {horizon} in the training ticks"
+            fault = (
+                f"{target.columns[0]!r} is always 0"
+                if target.columns
+                else f"the mid never moves over horizon {horizon}"
             )
+            raise ValueError(f"nothing to learn: {fault} in the training ticks")
     unit = Featurizer(task.features).measure(train)[1]
-    scales, limits = zip(*map(_scale_and_limit, changes.T / np.where(unit > 0, unit, np.nan)), strict=True)
+    values = task.in_units(changes, unit).T
+    means = np.array([0.0 if target.odd else _centre(each) for each in values])
+    scales, limits = zip(*map(_scale_and_limit, values - means[:, None]), strict=True)
     waits = np.diff(time_ns(train))[~session_starts(train)[1:]]
     return replace(
         task,
         scales=scales,
         limits=limits,
+        centres=tuple((means / scales).tolist()),
         lengths=tuple(_length(train, horizon) for horizon in (*horizons, *target.side_horizons(horizons))),
         tick_seconds=max(float(waits.mean()) / 1e9, 1e-9),
     )

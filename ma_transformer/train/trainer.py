@@ -100,6 +100,7 @@ class Trainer:
         )
         self.graphed, self._rate = Graphed(), torch.zeros((), device=device)
         self._rank, self._processes = process_rank()
+        self._replayed = self._processes == 1 and network.encoder.capturable
         self._module: nn.Module = self.learner
         if self._processes > 1:
             self._module = nn.parallel.DistributedDataParallel(self.learner, broadcast_buffers=False)
@@ -107,11 +108,14 @@ class Trainer:
     def step(self, batch: Examples, rate: float) -> Tensor:
         "Learn from one batch at this learning rate. Returns this process's share of the mean loss."
         self._rate.fill_(rate)
-        loss = self.graphed(self._update, *batch) if self._processes == 1 else self._update(*batch)
+        loss = self.graphed(self._update, *batch) if self._replayed else self._update(*batch)
         self.steps += 1
         get_ema_multi_avg_fn(1 - 1 / max(_AVERAGED_SHARE * self.steps, 1))(
             self._pairs[0], self._pairs[1], None
         )
+        if not self.average.encoder.capturable:  # a user's network may keep running statistics
+            for kept, now in zip(self.average.buffers(), self.learner.network.buffers(), strict=True):
+                kept.copy_(now)
         return loss
 
     def _update(self, *tensors: Tensor) -> Tensor:

@@ -45,7 +45,8 @@ OPERATORS = {f"__{name}__" for name in ("call", "len", "iter", "getitem", "or", 
 # These have no underscore only because other modules of the package, or PyTorch, use them.
 INTERNAL = {
     mt.Pattern: {"key", "pieces", "key_ranges", "check_length"},
-    mt.Forecaster: {"network", "features", "scales", "target"},
+    mt.Forecaster: {"network", "scales", "target", "own", "attrs"},
+    mt.Signal: {"parity"},
     torch.nn.Module: {"extra_repr"},
 }
 # The keys of a layer's state_dict are in its users' own files.

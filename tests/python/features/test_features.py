@@ -145,7 +145,7 @@ def test_a_feed_without_sizes_reads_prices_alone():
 
 def test_own_columns_are_standardised_and_a_gap_counts_as_their_mean():
     ticks = book([1.0] * 5, mine=pd.array([1e6 - 2, 1e6 + 2, None, 1e6 - 2, 1e6 + 2], "Float64"))
-    x = fit_features(ticks, ["mine"]).frame(ticks)["own:mine"]
+    x = fit_features(ticks, ["mine"]).frame(ticks)["mine"]
     np.testing.assert_allclose(x, np.array([-1, 1, 0, -1, 1]) * 1.25**0.5 / 2.25**0.25, rtol=1e-6)
 
 
