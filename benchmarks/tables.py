@@ -77,7 +77,7 @@ def losses_table(timings: Timings) -> str:
 
 
 def train_table(timings: Timings) -> str:
-    "Ticks a second in training, on our attention and on the best peer's."
+    "Ticks a second in training, for ours and for the best peer."
     ticks = {row["case"]: row["params"]["batch"] * row["params"]["seq"] for row in timings.rows}
     lines = []
     for line in standings(timings.rows).to_dict("records"):

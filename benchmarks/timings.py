@@ -30,7 +30,11 @@ PRECOMPILE: dict[str, list[str]] = {
         f"attention --peer flex --workload {name}"
         for name in ("tick", "long", "dilated", "timed", "financial", "causal", "tick-fp32")
     ],
-    "train": [f"train --peer flex --workload {name}" for name in ("default", "large")],
+    "train": [
+        f"train --peer {peer} --workload {name}"
+        for peer in ("flex", "compiled")
+        for name in ("default", "medium", "large")
+    ],
     "mhc": [
         *(f"mhc --workload pre-{size}" for size in ("small", "medium", "large", "huge")),
         *(f"mhc --workload layer-{size}" for size in ("small", "large", "huge")),

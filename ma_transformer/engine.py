@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['borrow', 'current_stream', 'execution', 'cuda_obstacle', 'gpu_obstacle', 'missing_extra', 'BackendError',
            'check_backend', 'choose_backend', 'pick_device', 'needs_operator', 'needs_autograd', 'quick_apply',
-           'refuse_transforms', 'define_operator', 'ma_core', 'to_dlpack']
+           'is_transformed', 'has_hooks', 'refuse_transforms', 'define_operator', 'ma_core', 'to_dlpack']
 
 # %% ../nbs/developing/910_engine.ipynb #c2
 import functools
@@ -180,6 +180,21 @@ def quick_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
     "`function.apply`, without the microseconds in which it prepares for `torch.func`."
     apply: Callable[..., Any] = super(torch.autograd.Function, function).apply  # type: ignore[misc]
     return apply
+
+
+def is_transformed() -> bool:
+    "Whether one of `torch.func`'s transforms, or forward mode, is at work."
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    "Whether calling `module` would run a hook of its own."
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    )
 
 
 def refuse_transforms(operation: str) -> None:

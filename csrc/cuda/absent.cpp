@@ -5,6 +5,7 @@
 #include "cuda/int4.hpp"
 #include "cuda/memory.hpp"
 #include "cuda/oscillator.hpp"
+#include "cuda/training.hpp"
 
 namespace ma_core::cuda {
 namespace {
@@ -22,6 +23,12 @@ void synchronize(int) { refuse(); }
 void oscillator_forward(const Oscillators&, const View&, const Execution&) { refuse(); }
 void oscillator_backward(const Oscillators&, const OscillatorGradients&, const Execution&) { refuse(); }
 std::string int4_product(const Int4Problem&, int, const Execution&, const std::string&) { refuse(); }
+
+size_t tickwise_saved_bytes(const Tickwise&) { refuse(); }
+void tickwise_forward(const Tickwise&, const Execution&) { refuse(); }
+void tickwise_backward(const Tickwise&, const TickwiseGradients&, const Execution&) { refuse(); }
+void squared_loss(const SquaredLoss&, const Execution&) { refuse(); }
+void adamw_step(const Adamw&, const Execution&) { refuse(); }
 
 const char* architectures() { return ""; }
 void attention_forward(const AttentionProblem&, const AttentionOutputs&, const Execution&) { refuse(); }

@@ -170,12 +170,13 @@ def peak_bytes(step: Step, clock: Clock) -> int | None:
     del result
     return max(peak - before, 0)
 
-# %% ../../nbs/bench/852_timing.ipynb #e4308eed
+# %% ../../nbs/bench/852_timing.ipynb #e8359f4f
 _KINDS = {
-    "attention": r"(?i)attention|_Eager|ma_core|flash|fmha|sdpa|triton_",  # only Flex is compiled
+    "fused layers": r"_Tickwise|training::.*(forward|backward|pack_weights|_shares)",
+    "attention": r"(?i)attention|_Eager|ma_core(?!.*training::)|flash|fmha|sdpa|triton_tem",
     "matrix products": r"aten::(mm|addmm|bmm)$|gemm|gemv|nvjet|splitK",
     "layer norm": r"layer_norm|LayerNorm|GammaBeta",
-    "optimiser": r"Optimizer|_foreach_|multi_tensor_apply",
+    "optimiser": r"Optimizer|_foreach_|multi_tensor_apply|training::.*(sum_squares|update)",
 }
 
 

@@ -77,7 +77,7 @@ class Network(nn.Module):
         self.float()  # whatever torch's default is
 
     def forward(self, x: Tensor, times: Tensor | None = None, segments: Tensor | None = None) -> Tensor:
-        out: Tensor = self.head(self.encoder(x, times, segments)) + self.linear(x, segments)
+        out: Tensor = self.encoder.with_head(self.head, x, times, segments) + self.linear(x, segments)
         return out
 
     def _stored_name(self, key: str) -> str:

@@ -46,7 +46,7 @@ _VERSION = 2
 
 
 def _networks(trainer: Trainer) -> dict[str, Network]:
-    return {"learner.network.": trainer.learner.network, "average.": trainer.average, "best.": trainer.best}
+    return {"learner.network.": trainer.network, "average.": trainer.average, "best.": trainer.best}
 
 
 def save_checkpoint(
@@ -56,8 +56,7 @@ def save_checkpoint(
     tensors: dict[str, Tensor] = {}
     for prefix, network in _networks(trainer).items():
         tensors |= {prefix + name: tensor for name, tensor in network.stored_tensors().items()}
-    for number, state in trainer.optimizer.state_dict()["state"].items():
-        tensors |= {f"optimizer.{number}.{name}": value for name, value in state.items()}
+    tensors |= {f"optimizer.{name}": tensor for name, tensor in trainer.optimizer.stored_tensors().items()}
     if process_rank()[0] == 0:
         description = {
             "run": run,
@@ -84,12 +83,8 @@ class Checkpoint(NamedTuple):
         "Give the trainer its weights and its optimiser's state. Returns the history so far."
         for prefix, network in _networks(trainer).items():
             network.load_stored(self._under(prefix))
-        state: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in self._under("optimizer.").items():
-            number, name = key.split(".")
-            state.setdefault(int(number), {})[name] = tensor
-        trainer.optimizer.load_state_dict(trainer.optimizer.state_dict() | {"state": state})
         trainer.steps = self.description["steps"]
+        trainer.optimizer.load_stored(self._under("optimizer."), trainer.steps)
         return list(self.description["history"])
 
     def _under(self, prefix: str) -> dict[str, Tensor]:

@@ -125,7 +125,7 @@ class _Fit:
             done = (number + step / len(crops)) / plan.rounds
             total += self.trainer.step(batch, plan.learning_rate * _rate_share(self.trainer.steps, done))
             bar.update(done - bar.n)
-        return self.trainer.total(total) / len(crops)
+        return float(total) / len(crops)
 
     def score(self, train_loss: float, epoch: float, history: list[dict[str, Any]]) -> dict[str, Any]:
         "The entry of the history for the weights as they stand."
@@ -318,7 +318,7 @@ def fit(
     }
     trained = state.blended(training["blend"])
     _warn_if_collapsed(task, state.outputs(trained))
-    training |= _machinery(device, config, trained)
+    training |= _machinery(device, config, trained) | {"layers": state.trainer.layers}
     return Forecaster(
         config,
         task.features,

@@ -53,6 +53,6 @@ class Graphed:
     def _record(self, function: Callable[..., Tensor], tensors: tuple[Tensor, ...]) -> None:
         graph, inputs = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in tensors]
         shared = next((other.pool() for other, _, _ in self.graphs.values()), None)
-        with torch.cuda.graph(graph, shared, self._stream):
+        with torch.cuda.graph(graph, shared, self._stream, capture_error_mode="thread_local"):
             result = function(*inputs)
         self.graphs[tensors[0].shape] = graph, inputs, result

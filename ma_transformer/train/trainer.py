@@ -9,19 +9,21 @@ __all__ = ['join_processes', 'process_rank', 'broadcast', 'Trainer']
 import atexit
 import copy
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
-from torch.optim.swa_utils import get_ema_multi_avg_fn
+from torch import Tensor
 
 from ..engine import pick_device
-from ..features.targets import squared_error
+from ..features.targets import Change, squared_error
 from ..model.experts import BALANCE_WEIGHT, balancing_losses
 from ..model.network import Network
 from .blend import label_count
 from .graphs import Graphed
+from .loss import squared_loss
+from .optimizer import Optimizer
 from .task import Examples, Task
 
 # %% ../../nbs/train/565_trainer.ipynb #c4
@@ -52,95 +54,113 @@ def broadcast(value: Any) -> Any:
         dist.broadcast_object_list(values)
     return values[0]
 
-# %% ../../nbs/train/565_trainer.ipynb #c6
-_AVERAGED_SHARE = 0.3  # of the steps so far
+
+def _sum_over_processes(tensors: Sequence[Tensor]) -> list[Tensor]:
+    flat = torch.cat([each.flatten() for each in tensors])
+    dist.all_reduce(flat)
+    return [
+        part.view_as(each)
+        for part, each in zip(flat.split([each.numel() for each in tensors]), tensors, strict=True)
+    ]
+
+# %% ../../nbs/train/565_trainer.ipynb #d05ff748
+def _precision(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=device.type == "cuda")
 
 
-class _Learner(nn.Module):
-    "The target's loss, and the loss that is trained on."
+class _Gradients:
+    "Gives a batch's mean loss, and the gradient that each of the optimiser's weights is trained by."
 
-    emphasis: Tensor
+    def __init__(self, network: Network, task: Task, optimizer: Optimizer) -> None:
+        self.network, self.task, self.values = network, task, optimizer.values
+        self.emphasis = (12 / torch.tensor(task.lengths)).clamp(0.12, 1).to(optimizer.rate.device)
+        self.squared = (
+            optimizer.fused and type(task.target).loss is Change.loss and not task.target.extra_outputs
+        )
 
-    def __init__(self, network: Network, task: Task) -> None:
-        super().__init__()
-        self.network, self.task = network, task
-        self.register_buffer("emphasis", (12 / torch.tensor(task.lengths)).clamp(0.12, 1), persistent=False)
-
-    def forward(
-        self, x: Tensor, values: Tensor, labels: Tensor, times: Tensor, sessions: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        with (
-            torch.autocast(x.device.type, torch.bfloat16, enabled=x.is_cuda),
-            balancing_losses(self.network) as balance,
-        ):
-            h = self.network.encoder(x, times, sessions)
-        found, outputs = self.task.split(self.network.head(h))
-        whole = (squared_error(found, values) * self.emphasis).sum()
+    def __call__(self, batch: Examples) -> tuple[Tensor, Sequence[Tensor | None]]:
+        with _precision(batch.x.device), balancing_losses(self.network) as balance:
+            out = self.network.encoder.with_head(self.network.head, batch.x, batch.times, batch.sessions)
+        if self.squared and not balance:
+            loss, gradient = squared_loss(out, batch.values, self.emphasis, len(self.task.horizons))
+            return loss, torch.autograd.grad(out, self.values, gradient, allow_unused=True)
+        (found, outputs), count = self.task.split(out), label_count(batch.labels)
+        loss = self.task.target.loss(outputs, batch.labels).sum() / count
+        whole = (squared_error(found, batch.values) * self.emphasis).sum() / count
         if balance:
-            whole = whole + BALANCE_WEIGHT * label_count(labels) * torch.stack(balance).mean()
-        loss = self.task.target.loss(outputs, labels).sum()
-        return loss.detach(), loss + whole if self.task.target.extra_outputs else whole
+            whole = whole + BALANCE_WEIGHT * torch.stack(balance).mean()
+        if self.task.target.extra_outputs:
+            whole = whole + loss
+        return loss.detach(), torch.autograd.grad(whole, self.values, allow_unused=True)
 
-# %% ../../nbs/train/565_trainer.ipynb #c8
+# %% ../../nbs/train/565_trainer.ipynb #43ccb8b9
 class Trainer:
-    "Trains `network`. `average` is the moving average of its weights, and `best` the one that was kept."
+    """Trains a network, one batch at a time.
+
+    Parameters
+    ----------
+    network
+        It is moved to `device`, and changed in place.
+    task
+        What it learns to forecast.
+    device
+        Where the batches are.
+
+    Attributes
+    ----------
+    average, best : Network
+        The moving average of the weights, and the one that `keep` last kept.
+    layers : str
+        "fused", or "plain" with the reason why.
+    """
 
     def __init__(self, network: Network, task: Task, device: torch.device) -> None:
-        self.task, self.steps = task, 0
-        self.learner = _Learner(network, task).to(device)
-        self.average, self.best = (copy.deepcopy(network).eval().requires_grad_(False) for _ in range(2))
-        self._weights = list(self.learner.parameters())
-        self._pairs: list[list[Any]] = [list(self.average.parameters()), list(network.parameters())]
-        groups = [
-            {"params": [weight for weight in self._weights if weight.ndim > 1], "weight_decay": 0.1},
-            {"params": [weight for weight in self._weights if weight.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(
-            groups, fused=device.type in ("cpu", "cuda"), capturable=device.type == "cuda"
-        )
-        self.graphed, self._rate = Graphed(), torch.zeros((), device=device)
+        self.network, self.task, self.steps = network.to(device), task, 0
         self._rank, self._processes = process_rank()
-        self._replayed = self._processes == 1 and network.encoder.capturable
-        self._module: nn.Module = self.learner
-        if self._processes > 1:
-            self._module = nn.parallel.DistributedDataParallel(self.learner, broadcast_buffers=False)
+        for tensor in network.state_dict().values() if self._processes > 1 else ():
+            dist.broadcast(tensor, 0)
+        self.average, self.best = (copy.deepcopy(network).eval().requires_grad_(False) for _ in range(2))
+        self.optimizer, self.graphed = Optimizer(network.parameters(), self.average.parameters()), Graphed()
+        self._gradients = _Gradients(network, task, self.optimizer)
+        with _precision(device):
+            obstacle = network.encoder.fusion_obstacle(torch.zeros(1, device=device))
+        self.layers = f"plain, as {obstacle}" if obstacle else "fused"
 
     def step(self, batch: Examples, rate: float) -> Tensor:
-        "Learn from one batch at this learning rate. Returns this process's share of the mean loss."
-        self._rate.fill_(rate)
-        loss = self.graphed(self._update, *batch) if self._replayed else self._update(*batch)
+        "Learn from a `batch` of crops at the learning `rate`. Returns the mean loss over all the processes."
+        self.optimizer.rate.fill_(rate)
         self.steps += 1
-        get_ema_multi_avg_fn(1 - 1 / max(_AVERAGED_SHARE * self.steps, 1))(
-            self._pairs[0], self._pairs[1], None
-        )
-        if not self.average.encoder.capturable:  # a user's network may keep running statistics
-            for kept, now in zip(self.average.buffers(), self.learner.network.buffers(), strict=True):
+        if self._processes > 1:
+            loss = self._update_together(Examples(*(each[self._rank :: self._processes] for each in batch)))
+        elif self.network.encoder.capturable:
+            loss = self.graphed(self._update, *batch)
+        else:
+            loss = self._update(*batch)
+        if not self.network.encoder.capturable:  # a user's network may keep running statistics
+            for kept, now in zip(self.average.buffers(), self.network.buffers(), strict=True):
                 kept.copy_(now)
         return loss
 
     def _update(self, *tensors: Tensor) -> Tensor:
-        batch = Examples(*tensors)
-        x, count = batch.x, label_count(batch.labels)
-        if self._rank < len(x):
-            share = [each[self._rank :: self._processes] for each in batch]
-        else:  # more processes than crops: this one takes part with no labels
-            blank = batch._replace(values=batch.values * torch.nan, labels=batch.labels * torch.nan)
-            share = [each[:1] for each in blank]
-        loss, whole = self._module(*share)
-        (whole * (self._processes / count)).backward()
-        nn.utils.clip_grad_norm_(self._weights, 1.0, foreach=True)
-        for group in self.optimizer.param_groups:
-            group["lr"] = self._rate if x.is_cuda else float(self._rate)  # a graph reads it from the GPU
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        mean: Tensor = loss / count
-        return mean
+        loss, gradients = self._gradients(Examples(*tensors))
+        self.optimizer.step(gradients)
+        return loss
 
-    def total(self, share: Tensor) -> float:
-        "The sum of a number over all the processes."
-        if self._processes > 1:
-            dist.all_reduce(share)
-        return float(share)
+    def _update_together(self, share: Examples) -> Tensor:
+        values, count = self.optimizer.values, (~share.labels.isnan()).sum().float()
+        loss, found = self._gradients(share) if len(share.x) else (count, [None] * len(values))
+        means = [
+            loss,
+            *(
+                torch.zeros_like(value) if each is None else each
+                for value, each in zip(values, found, strict=True)
+            ),
+        ]
+        count, *sums = _sum_over_processes([count, *(mean * count.clamp(min=1) for mean in means)])
+        loss, *gradients = (each / count.clamp(min=1) for each in sums)
+        self.optimizer.step(gradients)
+        return loss
 
     def keep(self) -> None:
+        "Make `best` the average as it stands."
         self.best.load_state_dict(self.average.state_dict())

@@ -107,7 +107,8 @@ def test_a_training_step_counts_ticks_and_is_profiled():
     for row in rows:
         assert row["elements_per_s"] * row["ms"] / 1e3 == pytest.approx(256, rel=1e-3)  # two crops of 128
         spent = {cost["name"] for cost in row["profile"] if cost["ms"] > 0}
-        assert spent >= {"attention", "matrix products", "layer norm", "optimiser"}
+        plain = {"matrix products", "layer norm", "optimiser"}
+        assert spent >= {"attention"} | ({"fused layers"} if row["contender"] == "ours" else plain)
 
 
 def test_a_peer_that_trains_another_model_is_not_timed(monkeypatch):
