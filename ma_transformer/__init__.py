@@ -9,7 +9,7 @@ __all__ = ['MACoreAttention', 'MACoreAttentionFunction', 'SparseAttention', 'cre
            'reference_attention', 'Pattern', 'Dense', 'Causal', 'Window', 'Dilated', 'TimeWindow', 'BlockSparse',
            'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks', 'convert_ticks', 'open_ticks', 'inspect_ticks',
            'resample', 'regular_hours', 'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'Signal', 'Target',
-           'fit', 'load', 'Forecaster', 'Stream', 'evaluate', 'baselines', 'backtest', 'audit']
+           'fit', 'fit_features', 'load', 'Forecaster', 'Stream', 'evaluate', 'baselines', 'backtest', 'audit']
 
 # %% ../nbs/developing/930_api.ipynb #c3
 from .attn.dispatch import backends, last_backend
@@ -81,6 +81,7 @@ from .readers.read import read_ticks
 from .research.audit import audit
 from .research.baselines import baselines
 from .research.evaluate import evaluate
+from .research.inputs import fit_features
 from .stream.live import Stream
 from .trading.backtest import backtest
 from .train.fit import fit
@@ -99,6 +100,7 @@ _all_ = [
     "Signal",
     "Target",
     "fit",
+    "fit_features",
     "load",
     "Forecaster",
     "Stream",

@@ -4,7 +4,8 @@
 
 # %% auto #0
 __all__ = ['THRESHOLD', 'CLASSES', 'TARGETS', 'squared_error', 'Change', 'classify', 'Classes', 'Smoothed', 'Volatility',
-           'Target', 'Column', 'Quantiles', 'check_quantiles', 'stored_labels', 'find_target', 'make_labels']
+           'Target', 'Column', 'Quantiles', 'check_quantiles', 'stored_labels', 'forecast_attrs', 'find_target',
+           'make_labels']
 
 # %% ../../nbs/features/270_targets.ipynb #2aa6143b
 from collections.abc import Iterable
@@ -317,6 +318,13 @@ def check_quantiles(quantiles: Any) -> tuple[float, ...]:
 def stored_labels(labels: str | Target) -> str | dict[str, Any]:
     "As JSON values, which `find_target` takes too."
     return asdict(labels) if isinstance(labels, Target) else labels
+
+
+def forecast_attrs(labels: str | Target, horizons: tuple[Horizon, ...]) -> dict[Any, Any]:
+    "What a forecast carries for `evaluate`. The name of a user's column does not give its horizon."
+    return {"labels": stored_labels(labels)} | (
+        {"horizon": horizons[0]} if isinstance(labels, Target) else {}
+    )
 
 
 def find_target(labels: Any, quantiles: Any = ()) -> Change:

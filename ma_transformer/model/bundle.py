@@ -17,7 +17,14 @@ from torch import Tensor
 from ..checks import check_count
 from ..data.horizons import Horizon, check_horizons
 from ..features.inputs import Features
-from ..features.targets import Change, Target, check_quantiles, find_target, stored_labels
+from ma_transformer.features.targets import (
+    Change,
+    Target,
+    check_quantiles,
+    find_target,
+    forecast_attrs,
+    stored_labels,
+)
 from .config import ModelConfig
 from .container import read_tensors, write_tensors
 from .network import Network, Taps
@@ -53,11 +60,7 @@ class Bundle:
 
     @property
     def attrs(self) -> dict[Any, Any]:
-        "What a forecast carries for `evaluate`, as JSON values."
-        attrs: dict[str, Any] = {"labels": stored_labels(self.labels)}
-        if self.target.columns:
-            attrs["horizon"] = self.horizons[0]
-        return attrs
+        return forecast_attrs(self.labels, self.horizons)
 
 
 def describe(bundle: Bundle) -> dict[str, Any]:

@@ -5,8 +5,12 @@
 # %% auto #0
 __all__ = ['Floats', 'Labelled', 'Learnt', 'check_baselines', 'fit_baselines', 'baselines']
 
-# %% ../../nbs/research/605_baselines.ipynb #c2
-from collections.abc import Callable, Iterable, Sequence
+# %% ../../nbs/research/605_baselines.ipynb #1a3c1089
+import inspect
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,11 +22,14 @@ from ..data.folder import TickFolder, in_tables
 from ..data.horizons import Horizon, check_horizons
 from ..engine import pick_device
 from ..features.inputs import Featurizer
-from ..features.scalers import fit_features
-from ..features.targets import find_target
+from ..features.scalers import fit_scalers
+from ..features.signals import Signal
+from ..features.targets import Change, Target, find_target, forecast_attrs
+from ..model.config import ModelConfig
 from .deeplob import fit_deeplob
 from ..train.overlap import warn_of_overlap
 from ..train.pools import POOL_ROWS, Pools
+from ..train.start import Start
 from ..train.task import Examples, Task, fit_task
 
 # %% ../../nbs/research/605_baselines.ipynb #c4
@@ -56,15 +63,43 @@ def _trees(task: Task, train: Labelled, valid: Labelled, seed: int) -> Learnt:
     trees = HistGradientBoostingRegressor(
         max_iter=400 if len(valid[1]) else 40,
         learning_rate=0.05,
-        min_samples_leaf=min(200, len(train[1]) // 20),
+        min_samples_leaf=min(400, len(train[1]) // 10),
         max_features=0.3,
         early_stopping=len(valid[1]) > 0,
         n_iter_no_change=20,
-        random_state=seed % 2**32,
     )
-    stopping = {"X_val": valid[0], "y_val": valid[1]} if len(valid[1]) else {}
-    trees.fit(*train, **stopping)
-    return lambda x: np.asarray(trees.predict(x))
+    return _mirrored(trees, task, train, valid, seed)
+
+# %% ../../nbs/research/605_baselines.ipynb #26490a1a
+def _stopping(regressor: Any, x: Floats, y: Floats) -> dict[str, Any]:
+    "The validation ticks, as its `fit` takes them."
+    settings, takes = regressor.get_params(), inspect.signature(regressor.fit).parameters
+    if not (
+        len(y)
+        and any(
+            value and value != "auto"
+            for name, value in settings.items()
+            if re.fullmatch(r"early_stopping(_rounds?)?", name)
+        )
+    ):
+        return {}
+    spellings = {"X_val": x, "y_val": y}, {"eval_X": x, "eval_y": y}, {"eval_set": [(x, y)]}
+    return next((each for each in spellings if each.keys() <= takes.keys()), {})  # type: ignore[attr-defined]
+
+
+def _mirrored(regressor: Any, task: Task, train: Labelled, valid: Labelled, seed: int) -> Learnt:
+    from sklearn.base import clone
+
+    regressor, sign = clone(regressor), -1 if task.target.odd else 1
+    parity = np.array([signal.parity for signal in task.features.sources], np.float32)
+    if regressor.get_params().get("random_state", 0) is None:
+        regressor.set_params(random_state=seed % 2**31)
+    if task.target.odd is not None:
+        train = np.r_[train[0], train[0] * parity], np.r_[train[1], sign * train[1]]
+    regressor.fit(*train, **_stopping(regressor, *valid))
+    if task.target.odd is None or not parity.all():
+        return lambda x: np.ravel(regressor.predict(x))
+    return lambda x: np.ravel(regressor.predict(x) + sign * regressor.predict(x * parity)) / 2
 
 
 _LEARNERS: dict[str, Callable[[Task, Labelled, Labelled, int], Learnt]] = {
@@ -80,44 +115,61 @@ def _labelled(examples: Examples, column: int) -> Labelled:
     return examples.x[known].numpy(), examples.values[known, column].numpy()
 
 
-def check_baselines(which: Iterable[str] | str) -> list[str]:
-    names = list(
-        dict.fromkeys(which if isinstance(which, Iterable) and not isinstance(which, str) else [which])
-    )
-    if unknown := [name for name in names if name not in (*_LEARNERS, "deeplob")]:
-        raise ValueError(f"there is no baseline {unknown[0]!r}; choose from {', '.join(_LEARNERS)}, deeplob")
-    return names
+def check_baselines(which: Any) -> dict[str, Any]:
+    "By name, a regressor or the name of a built-in baseline."
+    if not isinstance(which, Mapping):
+        several = list(which) if isinstance(which, Iterable) and not isinstance(which, str) else [which]
+        which = {each if isinstance(each, str) else type(each).__name__: each for each in several}
+    for each in which.values():
+        methods = [hasattr(each, method) for method in ("fit", "predict", "get_params", "predict_proba")]
+        is_regressor = methods == [True, True, True, False] and not isinstance(each, type)
+        if not (is_regressor or (isinstance(each, str) and each in (*_LEARNERS, "deeplob"))):
+            raise ValueError(
+                f"there is no baseline {each!r}; choose from {', '.join(_LEARNERS)}, deeplob, "
+                "or give a scikit-learn regressor such as Ridge()"
+            )
+    return dict(which)
 
 
 def fit_baselines(
     train: pd.DataFrame | TickFolder,
     valid: pd.DataFrame | TickFolder,
     horizons: tuple[Horizon, ...],
-    names: Sequence[str],
-    features: Sequence[str] = (),
+    which: Mapping[str, Any],
+    features: Sequence[str | Signal] = (),
     seed: int = 0,
     device: str | torch.device = "auto",
-    labels: str = "change",  # whose difference of prices is fitted; DeepLOB always looks forward
+    labels: str | Target = "change",  # whose values are fitted; DeepLOB always has classes of the change
+    drop: Sequence[str] = (),
 ) -> Callable[[pd.DataFrame], dict[str, pd.DataFrame]]:
     "A function from one checked table after another to each baseline's forecast."
     train, valid = Pools(train, "train").pool(), Pools(valid, "valid", POOL_ROWS // 4).pool()
-    task = fit_task(train, fit_features(train, features), horizons, find_target(labels))
+    target = find_target(labels)
+    columns = [f"h{horizon}" for horizon in horizons] if target.extra_outputs else target.names(horizons)
+    inputs = fit_scalers(Start(ModelConfig(), features, drop).features(train, target), train)
+    task = fit_task(train, inputs, horizons, target)
     parts, learnt = (task.examples(train), task.examples(valid)), dict[str, list[Learnt]]()
     for n in range(len(horizons)):
         past, recent = (_labelled(part, n) for part in parts)
-        for name in _LEARNERS.keys() & names:
-            learnt.setdefault(name, []).append(_LEARNERS[name](task, past, recent, seed))
-    deeplob = fit_deeplob(train, valid, horizons, seed=seed, device=device) if "deeplob" in names else None
-    featurizer, columns = Featurizer(task.features), [f"h{horizon}" for horizon in horizons]
+        for name, each in which.items():
+            if each != "deeplob":
+                learner = _LEARNERS[each] if isinstance(each, str) else partial(_mirrored, each)
+                learnt.setdefault(name, []).append(learner(task, past, recent, seed))
+    deeplob = fit_deeplob(train, valid, horizons, seed=seed, device=device) if which.keys() - learnt else None
+    featurizer, decode = Featurizer(inputs), (Change() if target.extra_outputs else target).decode
+    scales, centres = (np.array(each[: len(horizons)]) for each in (task.scales, task.centres))
 
     def predict(ticks: pd.DataFrame) -> dict[str, pd.DataFrame]:
-        x, unit = featurizer(ticks)
-        scale = np.outer(unit, task.scales[: len(horizons)])
-        forecasts = {
-            name: pd.DataFrame(np.column_stack([f(x) for f in functions]) * scale, ticks.index, columns)
-            for name, functions in learnt.items()
-        } | ({"deeplob": deeplob(ticks)} if deeplob else {})
-        return {name: forecasts[name] for name in names}
+        (x, unit), forecasts = featurizer(ticks), {}
+        for name in which:
+            if name not in learnt and deeplob:
+                forecasts[name] = deeplob(ticks)
+                continue
+            out = np.column_stack([function(x) for function in learnt[name]]) + centres
+            forecast = decode(out[..., None], scales[:, None], unit[:, None, None])[..., 0]
+            forecasts[name] = pd.DataFrame(forecast, ticks.index, columns)
+            forecasts[name].attrs = forecast_attrs(labels, horizons)
+        return forecasts
 
     return predict
 
@@ -128,15 +180,40 @@ def baselines(
     test: pd.DataFrame | TickFolder,
     horizons: Iterable[Horizon] | Horizon = (10, 50, 100),
     *,
-    which: Iterable[str] | str = ("no_change", "imbalance", "ridge", "trees"),
-    features: Sequence[str] = (),  # your own columns, for ridge and trees
+    which: Iterable[str] | str | Mapping[str, Any] = ("no_change", "imbalance", "ridge", "trees"),
+    features: Sequence[str | Signal] = (),
+    drop: Sequence[str] = (),
+    labels: str | Target = "change",
     seed: int = 0,
-    device: str | torch.device = "auto",  # for DeepLOB
+    device: str | torch.device = "auto",
 ) -> dict[str, pd.DataFrame]:
-    "Each baseline's forecast of the test ticks. Of more than 524,288 training ticks, a sample is used."
+    """Each baseline's forecast of the test ticks, by name, in the form that `predict` gives.
+
+    Parameters
+    ----------
+    train
+        A tick table, or a handle from `open_ticks`. Of more than 524,288 ticks, a sample is used.
+    valid
+        Later ticks, which choose the ridge's penalty and stop the trees.
+    test
+        The ticks to forecast.
+    horizons
+        Counts of ticks, or times such as "50ms".
+    which
+        Any of "no_change", "imbalance", "ridge", "trees" and "deeplob". Or a dict from names of your choice
+        to those or to scikit-learn regressors: `{"lightgbm": LGBMRegressor(), "ridge": "ridge"}`.
+    features, drop, labels
+        As for `fit`, so that a learner gets the model's inputs and targets.
+    seed
+        For the trees, DeepLOB and any regressor whose `random_state` is None.
+    device
+        For DeepLOB.
+    """
     names, horizons, seed = check_baselines(which), check_horizons(horizons), check_seed(seed)
     parts = {"train": train, "valid": valid, "test": test}
     warn_of_overlap(2, **{name: Pools(part, name).ticks for name, part in parts.items()})
     tables, device = in_tables(test, POOL_ROWS, "test"), pick_device(device)
-    forecasts = list(map(fit_baselines(train, valid, horizons, names, features, seed, device), tables))
+    forecasts = list(
+        map(fit_baselines(train, valid, horizons, names, features, seed, device, labels, drop), tables)
+    )
     return {name: pd.concat([part[name] for part in forecasts]) for name in names}

@@ -22,6 +22,7 @@ from ma_transformer.blocks.linoss.layers import BackboneOutput
 from ma_transformer.blocks.linoss.modes import Modes
 from ma_transformer.cli import app
 from ma_transformer.data.quality import Inspection
+from ma_transformer.features.inputs import Features
 from ma_transformer.research.audit import Audit
 from ma_transformer.series.classify import SeriesClassifier
 from ma_transformer.trading.backtest import Backtest
@@ -34,6 +35,7 @@ RESULTS = (
     mt.Forecaster,
     mt.Stream,
     data.TickFolder,
+    Features,
     Audit,
     Backtest,
     Inspection,
@@ -47,6 +49,18 @@ INTERNAL = {
     mt.Pattern: {"key", "pieces", "key_ranges", "check_length"},
     mt.Forecaster: {"network", "scales", "target", "own", "attrs"},
     mt.Signal: {"parity"},
+    Features: {
+        "levels",
+        "sizes",
+        "trades",
+        "own",
+        "signals",
+        "inputs",
+        "unit_span",
+        "clip",
+        "sources",
+        "from_dict",
+    },
     torch.nn.Module: {"extra_repr"},
 }
 # The keys of a layer's state_dict are in its users' own files.
