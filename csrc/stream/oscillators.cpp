@@ -1,4 +1,4 @@
-// Oscillators as a mixer, as ma_transformer/model/oscillators.py defines them. All that they remember is
+// Oscillators as a mixer, as ma_transformer/model/mixers.py defines them. All that they remember is
 // carried from tick to tick. Every mode is damped, so rounding fades and float32 does not drift.
 #include <algorithm>
 #include <cmath>

@@ -28,10 +28,10 @@ PARTS = ("train", "valid", "test")
 Cuts = tuple[int | None, int, int, int, int, int | None]  # the start and the end of each part, in nanoseconds
 
 
-def _by_rows(ticks: Either, folds: int, rows: int) -> list[Cuts]:
+def _by_rows(ticks: pd.DataFrame | TickFolder, folds: int, rows: int) -> list[Cuts]:
     tested = 0.5 + np.arange(folds) / folds / 2
     shares = np.stack([tested * 7 / 8, tested], axis=1).ravel()
-    starts = np.reshape(cut_times(ticks, shares.tolist()), (-1, 2)).tolist()
+    starts: list[list[int]] = np.reshape(cut_times(ticks, shares.tolist()), (-1, 2)).tolist()
     ends = np.reshape(cut_times(ticks, (shares - rows / len(ticks)).clip(0).tolist()), (-1, 2)).tolist()
     lasts = [*(test for _, test in starts[1:]), None]
     return [
@@ -53,11 +53,13 @@ def _period(length: Any, name: str) -> Any:
     return period
 
 
-def _by_calendar(ticks: Either, test: Any, train: Any, tz: str, rows: int) -> list[Cuts]:
+def _by_calendar(ticks: Any, test: Any, train: Any, tz: str, rows: int) -> list[Cuts]:
     step, window = _period(test, "test"), None if train is None else _period(train, "train")
     first, last = (time.tz_convert(tz).tz_localize(None) for time in time_span(ticks))
     origin = (
-        first.floor(step) if isinstance(step, pd.offsets.Tick) and step.nanos < DAY else first.normalize()
+        first.floor(step.freqstr)
+        if isinstance(step, pd.offsets.Tick) and step.nanos < DAY
+        else first.normalize()
     )
     if isinstance(step, pd.offsets.Tick) and (last - origin).value > _MOST_PERIODS * step.nanos:
         raise ValueError(f"test={test!r} cuts the ticks into more than {_MOST_PERIODS:,} periods")
@@ -71,10 +73,12 @@ def _by_calendar(ticks: Either, test: Any, train: Any, tz: str, rows: int) -> li
         if not (full and len(between(ticks, utc(start), utc(start + step)))):
             continue
         since = None if window is None else utc(start - window)
-        if not len(past := between(ticks, since, utc(start))):
+        past = between(ticks, since, utc(start))
+        if not len(past):
             warnings.warn(f"{start} is not tested: the {train} before it hold no ticks", stacklevel=3)
             continue
-        valid, *ends = cut_times(past, [7 / 8, *(max(end - rows / len(past), 0) for end in (7 / 8, 1))])
+        embargo = rows / len(past)
+        valid, *ends = cut_times(past, [7 / 8, max(7 / 8 - embargo, 0), max(1 - embargo, 0)])
         cuts.append((since, ends[0], valid, ends[1] if rows else utc(start), utc(start), utc(start + step)))
     if not cuts:
         raise ValueError(

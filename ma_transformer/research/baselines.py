@@ -84,7 +84,7 @@ def _stopping(regressor: Any, x: Floats, y: Floats) -> dict[str, Any]:
     ):
         return {}
     spellings = {"X_val": x, "y_val": y}, {"eval_X": x, "eval_y": y}, {"eval_set": [(x, y)]}
-    return next((each for each in spellings if each.keys() <= takes.keys()), {})  # type: ignore[attr-defined]
+    return next((each for each in spellings if each.keys() <= takes.keys()), {})
 
 
 def _mirrored(regressor: Any, task: Task, train: Labelled, valid: Labelled, seed: int) -> Learnt:
@@ -99,7 +99,7 @@ def _mirrored(regressor: Any, task: Task, train: Labelled, valid: Labelled, seed
     regressor.fit(*train, **_stopping(regressor, *valid))
     if task.target.odd is None or not parity.all():
         return lambda x: np.ravel(regressor.predict(x))
-    return lambda x: np.ravel(regressor.predict(x) + sign * regressor.predict(x * parity)) / 2
+    return lambda x: np.ravel((regressor.predict(x) + sign * regressor.predict(x * parity)) / 2)
 
 
 _LEARNERS: dict[str, Callable[[Task, Labelled, Labelled, int], Learnt]] = {

@@ -10,7 +10,7 @@ import json
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -135,7 +135,7 @@ def run_study(
     *,
     folds: int | None = None,  # by default, one 70/10/20 split
     embargo: int | str = 0,
-    which: Sequence[str] = CHEAP_BASELINES,
+    which: Any = CHEAP_BASELINES,
     latency: str = "1ms",
     fee_bps: float = 0.3,
     threshold: float | None = None,
