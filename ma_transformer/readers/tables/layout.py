@@ -173,8 +173,7 @@ class Layout:
         rows = [split_cells(lines[n], self.separator) for n in filled]
         header, data = _header(rows, self.width)
         body = rows[data:]
-        like_header = [row for row in rows if len(row) == self.width and re.search(r"\d{4}", "".join(row))]
-        if rows and not body and (header is None or len(like_header) > 1):
+        if rows and not body and (header is None or re.search(r"\d{4}", lines[filled[header]])):
             raise ValueError(
                 f"{label} does not hold a table of ticks: it starts with {lines[filled[0]][:60]!r}"
             )

@@ -20,7 +20,7 @@ from ...data.schema import book_columns, run_starts
 from ..assemble.books import Action, Books
 from ..assemble.chunks import join, sort_by, take, without_repeats
 from ..tables.base import Batch, Chunk, Format, Table
-from ..tables.cells import SIDES
+from ..tables.cells import SIDES, as_categories
 from ..tables.reading import MAX_BOOK_LEVELS
 from ..tables.symbols import at_venue, read_symbols
 from ..tables.threads import prefetch
@@ -66,6 +66,8 @@ class _Records:
             yield batch, chunk
 
     def _symbols(self, batch: Batch, named: str | None) -> NDArray[np.int32]:
+        if named == "symbol" and self.table.has("instrument_id") and as_categories(batch[named])[1] == [""]:
+            named = "instrument_id"  # the export mapped no symbols
         symbols = read_symbols(batch, named)
         if not self.by_venue:
             return symbols

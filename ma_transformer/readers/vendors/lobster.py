@@ -113,7 +113,7 @@ def _events(table: Table) -> Iterator[Chunk]:
         # A float holds a day's seconds to 0.02 ns, so rounding gives the nanosecond that was written.
         time = clock.after_midnight(batch, np.rint(seconds.clip(-1, 1e6) * 1e9).astype(np.int64))
         masked = (kind == 5) & (time >= _SIDES_MASKED)
-        batch.note("hidden executions, whose side is told from the price and the mid", masked)
+        batch.note("hidden executions, with a side only at the bid or the ask", masked)
         yield {
             "time": time,
             "masked": masked,
@@ -128,8 +128,9 @@ def _events(table: Table) -> Iterator[Chunk]:
 
 def _with_hidden_sides(chunk: Chunk) -> Chunk:
     rows = np.flatnonzero(chunk.pop("masked"))
-    above = 2 * chunk["trade_px"][rows] - chunk["bid_px_00"][rows] - chunk["ask_px_00"][rows]
-    chunk["trade_side"][rows] = np.sign(np.nan_to_num(above).round(6))
+    price = chunk["trade_px"][rows]
+    bought, sold = price >= chunk["ask_px_00"][rows], price <= chunk["bid_px_00"][rows]
+    chunk["trade_side"][rows] = bought.astype(np.int8) - sold
     return chunk
 
 # %% ../../../nbs/readers/vendors/110_lobster.ipynb #fe897cc1

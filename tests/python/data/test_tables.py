@@ -99,6 +99,7 @@ def test_what_is_ambiguous_names_the_argument_that_settles_it(read, lines, messa
         (["time,bid,ask", "1706711400,10,11", "1706711401000,10,11"], "line 3"),
         (["time,bid,ask,bid_size,ask_size", "1706711400,10,11,-1,1"], "line 2.*negative"),
         (["time,bid,ask"], "is empty"),
+        (["time,name,bid,ask", "1706711400,a;b,10,11"], "does not hold a table"),
         (["time,bid,ask", "1706711400,10," + "1" * (1 << 21)], "longer than 1,048,576 bytes"),
         (
             ["time," + ",".join(f"bid{n},ask{n}" for n in range(1001)), "1706711400" + ",1" * 2002],

@@ -24,7 +24,7 @@ def write(path, *lines):
 @pytest.mark.parametrize(("day", "sides"), [("2014-07-11", [-1, -1, -1]), ("2014-07-14", [1, 0, -1])])
 def test_lobster_hidden_executions(day, sides, tmp_path):
     write(tmp_path / f"Z_{day}_orderbook_1.csv", *["500200,300,500000,400"] * 3)
-    write(tmp_path / f"Z_{day}_message_1.csv", *(f"34201,5,0,7,{p},1" for p in (500150, 500100, 500000)))
+    write(tmp_path / f"Z_{day}_message_1.csv", *(f"34201,5,0,7,{p},1" for p in (500200, 500150, 500000)))
     assert mt.read_ticks(tmp_path)["trade_side"].tolist() == sides
 
 
@@ -195,3 +195,8 @@ def test_trades_join_their_own_venue_whichever_file_comes_first(tmp_path):
 def test_an_off_market_trade_leaves_the_book_standing():
     ticks = mt.read_ticks(FAULTS / "dbn_xoff")
     np.testing.assert_array_equal(ticks[["bid_px_00", "trade_sz"]].T, [[80] * 5, [0, 0, 0, 2, 0]])
+
+def test_databento_without_symbols_keeps_its_instruments_apart(read):
+    lines = (f"{NOON},1,{instrument},1.5,2,B," for instrument in (7, 8))
+    ticks = read("ts_recv,publisher_id,instrument_id,price,size,side,symbol", *lines)
+    assert ticks["symbol"].tolist() == ["7", "8"]
