@@ -8,6 +8,7 @@ __all__ = ['Files', 'Model', 'Device', 'plain_messages', 'check_output', 'items'
 # %% ../../nbs/cli/828_common.ipynb #c2
 import functools
 import inspect
+import io
 import re
 import shlex
 import signal
@@ -78,6 +79,8 @@ def _flushed() -> Iterator[None]:
 def plain_messages(debug: bool = False) -> Iterator[None]:
     "Show warnings, errors and interruptions without Python's file names and tracebacks."
     expected = (ValueError, TypeError, OSError, ImportError, RuntimeError, ArithmeticError, MemoryError)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be UTF-8
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
         try:

@@ -35,7 +35,7 @@ def _write_parquet(tables: Iterator[pd.DataFrame], path: Path) -> None:
 
     parts = (pa.Table.from_pandas(table, preserve_index=False).replace_schema_metadata() for table in tables)
     first = next(parts)
-    with ParquetWriter(path, first.schema, compression="zstd") as writer:
+    with path.open("wb") as file, ParquetWriter(file, first.schema, compression="zstd") as writer:
         for part in itertools.chain([first], parts):
             writer.write_table(part)
 

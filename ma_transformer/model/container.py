@@ -59,8 +59,12 @@ def read_tensors(
     if not (path := check_path(path)).is_file():
         hint = f"; did you mean {inside}?" if (inside := path / "model.safetensors").is_file() else ""
         raise FileNotFoundError(f"{path} {'is not a file' if path.exists() else 'does not exist'}{hint}")
+    is_utf8 = os.fsencode(path).decode(errors="replace") == str(path)  # safetensors opens no other name
     try:
-        with safetensors.safe_open(path, "pt") as file:
+        with (
+            path.open("rb") as raw,
+            safetensors.safe_open(path if is_utf8 else f"/dev/fd/{raw.fileno()}", "pt") as file,
+        ):
             text, names = (file.metadata() or {}).get(_KEY, "{}"), file.keys()
             description = dict(json.loads(text))
             ours = description.get("format") == kind

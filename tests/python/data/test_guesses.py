@@ -1,6 +1,8 @@
 "Symbols from names, placeholders for prices, encodings, and columns that are left out."
 
+import io
 import os
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -110,3 +112,15 @@ def test_names_that_are_not_utf_8(tmp_path):
     path.write_text(f"time,bid,ask\n{T},1,2\n{T},1,x\n")
     with pytest.raises(ValueError, match=r"b\\xf6rse/caf\\xe9\.csv, line 3"):
         mt.read_ticks(path)
+
+
+def test_models_and_forecasts_under_names_that_are_not_utf_8(tmp_path):
+    stored, name = Path(__file__).parents[1] / "model" / "version_1", os.fsdecode(b"caf\xe9")
+    model, ticks = (
+        mt.load(stored.with_suffix(".safetensors")),
+        pd.read_parquet(stored.with_suffix(".parquet")),
+    )
+    ticks = mt.read_ticks(ticks)
+    model.save(tmp_path / f"{name}.safetensors")
+    mt.load(tmp_path / f"{name}.safetensors").predict(ticks, out=tmp_path / f"{name}.parquet")
+    assert len(pd.read_parquet(io.BytesIO((tmp_path / f"{name}.parquet").read_bytes()))) == len(ticks)

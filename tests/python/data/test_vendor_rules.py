@@ -196,6 +196,7 @@ def test_an_off_market_trade_leaves_the_book_standing():
     ticks = mt.read_ticks(FAULTS / "dbn_xoff")
     np.testing.assert_array_equal(ticks[["bid_px_00", "trade_sz"]].T, [[80] * 5, [0, 0, 0, 2, 0]])
 
+
 def test_databento_without_symbols_keeps_its_instruments_apart(read):
     lines = (f"{NOON},1,{instrument},1.5,2,B," for instrument in (7, 8))
     ticks = read("ts_recv,publisher_id,instrument_id,price,size,side,symbol", *lines)
