@@ -43,7 +43,8 @@ def _with_flags(message: str) -> str:
     )
     message = re.sub(r"^out(?=: | must )", "--out", message)
     message = re.sub(r"^(fee_bps|batch_ticks|session_gap|max_cache)(?= must )", _flag, message)
-    return re.sub(r'(?<= )(tz|date|unit|decimal|encoding|symbol)=(?: |(?="))', r"--\1 ", message)
+    keyword = r"(?<=[ (])(tz|date|unit|decimal|encoding|symbol)="
+    return re.sub(keyword + r"(?=[ .]|$)", r"--\1", re.sub(keyword + '(?=")', r"--\1 ", message))
 
 
 def _message(error: Exception) -> str:

@@ -100,9 +100,7 @@ class Reading:
     spans: list[list[Any]] = field(
         default_factory=list
     )  # symbol, quotes or trades, first and last time, file
-    guessed: dict[str, str] = field(
-        default_factory=dict
-    )  # of files named after their symbol, the undated path
+    guessed: dict[str, str] = field(default_factory=dict)  # undated paths, by file and by symbol
     folding: dict[str, bool] = field(
         default_factory=dict
     )  # the symbols whose rows of one stamp are one event

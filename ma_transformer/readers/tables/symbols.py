@@ -54,7 +54,12 @@ def read_symbols(batch: Batch, name: str | None, default: str = "") -> NDArray[n
         batch.refuse(np.array([not word for word in words])[codes], name, "but other rows have a symbol")
     elif reading.options.symbol is None and table.source is not None:
         words = [default or symbol_in_name(table.label)]
-        reading.guessed[table.label] = re.sub(r"[\W_]+(\d\d?\b)?", "", _NOT_SYMBOL.sub("/", table.label))
+        if table.label not in reading.guessed:
+            undated = re.sub(r"[\W_]+(\d\d?\b)?", "", _NOT_SYMBOL.sub("/", table.label))
+            reading.guessed[table.label] = undated
+            differs = not default and reading.guessed.setdefault(words[0], undated) != undated
+            note = "files taken for the same symbol as one with another name (symbol= confirms it)"
+            reading.note(note, differs, [table.label], warn=True)
     default = reading.options.symbol or default or "UNKNOWN"
     return np.array([reading.code(word or default) for word in words], np.int32)[codes]
 

@@ -124,3 +124,13 @@ def test_models_and_forecasts_under_names_that_are_not_utf_8(tmp_path):
     model.save(tmp_path / f"{name}.safetensors")
     mt.load(tmp_path / f"{name}.safetensors").predict(ticks, out=tmp_path / f"{name}.parquet")
     assert len(pd.read_parquet(io.BytesIO((tmp_path / f"{name}.parquet").read_bytes()))) == len(ticks)
+
+
+def test_two_names_for_one_symbol_warn_unless_only_dates_and_kinds_differ(read, tmp_path):
+    read("time,bid,ask", "1706711400,1,2", name="ABC_usd_quotes_20240131.csv")
+    read("time,price,size", "1706811400,1,2", name="ABC_usd_trades_20240201.csv")
+    assert len(mt.read_ticks(tmp_path)) == 2
+    read("time,price,size", "1706711400,7,2", name="ABC_eur_trades_20240131.csv")
+    with pytest.warns(UserWarning, match="same symbol as one with another name .symbol= confirms"):
+        mt.read_ticks(tmp_path)
+    assert len(mt.read_ticks(tmp_path, symbol="ABC")) == 3
