@@ -16,7 +16,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..checks import check_count, duration_ns
-from .schema import UNITS, Floats, mid_price, session_starts, time_ns
+from .bad_quotes import sound_mid
+from .schema import UNITS, Floats, session_starts, time_ns
 
 # %% ../../nbs/data/202_horizons.ipynb #8942bda7
 Horizon = int | str
@@ -67,5 +68,5 @@ def rows_ahead(ticks: pd.DataFrame, horizon: Horizon) -> NDArray[np.int64]:
 
 def price_change(ticks: pd.DataFrame, horizon: Horizon) -> Floats:
     "The change of the mid over the horizon, in price units."
-    mid, ahead = mid_price(ticks), rows_ahead(ticks, horizon)
+    mid, ahead = sound_mid(ticks), rows_ahead(ticks, horizon)
     return np.where(ahead >= 0, mid[ahead] - mid, np.nan)

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from .bad_quotes import Flaw, FlawFinder, SpikeFinder
 from .schema import book_columns, time_ns, utc_times
 
 if TYPE_CHECKING:
@@ -81,16 +82,20 @@ class SymbolStats:
         self.rows = self.sessions = self.elapsed = self.trades = self.first = self.last = 0
         self.spreads, self.prices = pd.Series(dtype=float), np.empty(0)
         self.moves, self.sketch = _Waits(), _Sketch()
+        self.flaws, self.spikes = FlawFinder(), SpikeFinder()
         self.session, self.quote, self.quoted_at = -1, np.zeros((1, 4)), 0
 
-    def add(self, ticks: pd.DataFrame, stale: int) -> dict[str, NDArray[np.bool_]]:
-        "Take in the symbol's next rows, and say which of them have each problem."
+    def add(
+        self, ticks: pd.DataFrame, stale: int, numbers: NDArray[np.int64]
+    ) -> dict[str, NDArray[np.bool_]]:
+        "Take in the symbol's next rows, and say which have each problem. `spikes` will give their `numbers`."
         time, session, quote = time_ns(ticks), ticks["session"].to_numpy(), ticks[book_columns(1)].to_numpy()
         starts, spread = np.diff(session, prepend=self.session) != 0, quote[:, 1] - quote[:, 0]
         before = np.vstack([self.quote, quote[:-1]])
         changed = starts | ((quote != before) & ~(np.isnan(quote) & np.isnan(before))).any(1)
         quoted_at = np.maximum.accumulate(np.where(changed, time, self.quoted_at))
-        both = ~np.isnan(spread)
+        both, flaws = ~np.isnan(spread), self.flaws(ticks)
+        self.spikes.add(ticks, flaws, numbers)
         self.moves.add(time[both], session[both], quote[both, :2].mean(1))
         self.sketch.add(ticks)
         self.spreads = _tally(self.spreads, _rounded(spread[both], 5))
@@ -101,12 +106,8 @@ class SymbolStats:
         self.first, self.last = self.first if self.rows else int(time[0]), int(time[-1])
         self.rows, self.sessions = self.rows + len(ticks), self.sessions + int(starts.sum())
         self.session, self.quote, self.quoted_at = session[-1], quote[-1:].copy(), quoted_at[-1]
-        return {
-            "crossed": spread < 0,
-            "locked": spread == 0,
-            "empty": ~both,
-            "stale": both & (time - quoted_at > stale),
-        }
+        found = {flaw.name.lower(): flaws == flaw for flaw in Flaw if flaw}
+        return found | {"stale": both & (time - quoted_at > stale)}
 
     def summary(self) -> dict[str, Any]:
         steps = np.diff(self.prices)

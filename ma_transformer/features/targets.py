@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from ..checks import check_number, duration_ns
+from ..data.bad_quotes import sound_mid
 from ..data.horizons import Horizon, check_horizons, price_change, rows_ahead
 from ..data.schema import MAX_MAGNITUDE, Floats, check_ticks, mid_price, session_starts
 
@@ -163,7 +164,7 @@ class Smoothed(Classes):
     def _mean(self, ticks: pd.DataFrame, horizon: Horizon) -> Floats:
         if not isinstance(horizon, int):
             raise ValueError(f"the deeplob and tlob labels need a horizon in ticks, not {horizon!r}")
-        mids = pd.Series(mid_price(ticks)).groupby(np.cumsum(session_starts(ticks)))
+        mids = pd.Series(sound_mid(ticks)).groupby(np.cumsum(session_starts(ticks)))
         return np.asarray(mids.rolling(self.window or horizon).mean())
 
     def values(self, ticks: pd.DataFrame, horizon: Horizon) -> Floats:

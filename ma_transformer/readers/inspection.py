@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..checks import duration_ns
@@ -44,6 +45,14 @@ def _tables(source: Ticks, reading: Reading) -> Iterator[pd.DataFrame]:
         yield from (assembler(window, keep=("file", "line")) for window in runs.windows())
 
 
+_LINES = 2**40  # a row's origin is its file's number times this, plus its line
+
+
+def _note(reading: Reading, problem: str, origins: Any) -> None:
+    places = [f"{reading.origins[origin // _LINES]} {origin % _LINES}" for origin in origins[:PLACES_KEPT]]
+    reading.note(problem, len(origins), places)
+
+
 def inspect_ticks(
     source: Ticks,  # whatever `read_ticks` takes, or a handle from `open_ticks`
     *,
@@ -58,11 +67,12 @@ def inspect_ticks(
         for run in run_slices(run_starts(table["symbol"].cat.codes.to_numpy())):
             rows = table[run]
             symbol = symbols.setdefault(rows["symbol"].iloc[0], SymbolStats())
-            for problem, wrong in symbol.add(rows, age).items():
-                files, lines = (rows[name].to_numpy()[wrong][:PLACES_KEPT] for name in ("_file", "_line"))
-                places = [f"{reading.origins[file]} {line}" for file, line in zip(files, lines, strict=True)]
-                reading.note(problem, wrong.sum(), places)
-    names = {name: name for name in ("crossed", "locked", "empty", "stale")}
+            origins = rows["_file"].to_numpy(np.int64) * _LINES + rows["_line"].to_numpy(np.int64)
+            for problem, wrong in symbol.add(rows, age, origins).items():
+                _note(reading, problem, origins[wrong])
+    for symbol in symbols.values():
+        _note(reading, "spike", symbol.spikes.finish())
+    names = {name: name for name in ("crossed", "locked", "empty", "zero", "absurd", "spike", "stale")}
     names |= {HALTED: "halted", OUT_OF_ORDER: "out of order"}
     return Inspection(
         formats=[name for name in reading.formats if name != "empty"],
