@@ -9,7 +9,8 @@ __all__ = ['MACoreAttention', 'MACoreAttentionFunction', 'SparseAttention', 'cre
            'reference_attention', 'Pattern', 'Dense', 'Causal', 'Window', 'Dilated', 'TimeWindow', 'BlockSparse',
            'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks', 'convert_ticks', 'open_ticks', 'inspect_ticks',
            'resample', 'regular_hours', 'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'Signal', 'Target',
-           'fit', 'fit_features', 'load', 'Forecaster', 'Stream', 'evaluate', 'baselines', 'backtest', 'audit']
+           'fit', 'fit_features', 'load', 'Forecaster', 'Stream', 'evaluate', 'baselines', 'backtest', 'Quote',
+           'to_hftbacktest', 'audit']
 
 # %% ../nbs/developing/930_api.ipynb #c3
 from .attn.dispatch import backends, last_backend
@@ -84,6 +85,8 @@ from .research.evaluate import evaluate
 from .research.inputs import fit_features
 from .stream.live import Stream
 from .trading.backtest import backtest
+from .trading.hftbacktest import to_hftbacktest
+from .trading.quoting import Quote
 from .train.fit import fit
 
 _all_ = [
@@ -107,5 +110,7 @@ _all_ = [
     "evaluate",
     "baselines",
     "backtest",
+    "Quote",
+    "to_hftbacktest",
     "audit",
 ]

@@ -17,6 +17,7 @@ void bind_int4(py::module_& module);
 void bind_stream(py::module_& module);
 void bind_tensor(py::module_& module);
 void bind_training(py::module_& module);
+void bind_trading(py::module_& module);
 void bind_interface(py::module_& module);
 
 static py::dict build_info() {
@@ -43,5 +44,6 @@ PYBIND11_MODULE(ma_core, module) {
   bindings::bind_stream(module);
   bindings::bind_tensor(module);
   bindings::bind_training(module);
+  bindings::bind_trading(module);
   bindings::bind_interface(module);
 }

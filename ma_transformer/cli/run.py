@@ -5,11 +5,13 @@
 # %% auto #0
 __all__ = ['run']
 
-# %% ../../nbs/cli/804_run.ipynb #c2
+# %% ../../nbs/cli/804_run.ipynb #6399136e
 import json
+import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
+import pandas as pd
 from typer import Argument, Option
 
 from .common import Device, check_output, count_or_time, items, open_or_read, reads_ticks
@@ -17,6 +19,7 @@ from ..data.simulate import simulate_ticks
 from ..files import write_together
 from ..model.config import ModelConfig
 from ..research.study import CHEAP_BASELINES, Study, run_study
+from ..research.verdicts import lead_verdict, money, profit_verdict
 from ..train.trainer import join_processes, process_rank
 
 # %% ../../nbs/cli/804_run.ipynb #c4
@@ -31,6 +34,24 @@ def _config(text: str) -> ModelConfig:
         raise ValueError(f"--config must be a JSON object of ModelConfig's fields: {error}") from None
 
 
+def _print_trading(study: Study) -> None:
+    if traded := study.traded:
+        results = {f"quoting on {traded.horizon}": traded.informed, "quoting, no forecast": traded.blind}
+        results |= {f"crossing on {name}": each for name, each in traded.crossing.items() if len(each.trades)}
+        table = pd.DataFrame.from_dict(
+            {name: each.summary() for name, each in results.items()}, orient="index"
+        )
+        form = money(*table.drop(columns="trades").to_numpy().flat)
+        print(
+            "\nAfter costs, for one unit of each symbol",
+            table.to_string(float_format=f"{{:{form}}}".format),
+            sep="\n",
+        )
+    print()
+    print(textwrap.fill(f"Does it beat the baselines? {lead_verdict(study)}", 100))
+    print(textwrap.fill(f"Does it pay? {profit_verdict(study)}", 100))
+
+
 def _conclude(study: Study, ticks: Any, files: list[str], out: Path) -> None:
     "Print the scores first, so that a full disk does not take them along."
     from ma_transformer.research.report import describe_backend, render_report  # matplotlib is slow to import
@@ -38,6 +59,7 @@ def _conclude(study: Study, ticks: Any, files: list[str], out: Path) -> None:
     print(f"Trained in {study.seconds['fit']:.0f} s on {describe_backend(study.model.training)}.")
     print(f"\nTest IC{' on SIMULATED ticks' * study.simulated}")
     print(study.mean_scores().to_string(float_format="{:.3f}".format, na_rep="-"), *study.notes, sep="\n")
+    _print_trading(study)
 
     report = render_report(study, ticks, [Path(file).name or file for file in files])
     with write_together(out, _OUTPUTS) as scratch:
@@ -67,10 +89,13 @@ def run(
     embargo: Annotated[str, Option(help="Ticks or time to drop between the parts of a fold.")] = "0",
     baselines: Annotated[str, Option(help="Slower baselines to add: trees, deeplob or all.")] = "",
     latency: Annotated[str, Option(help="For the backtest: from a tick to the order's arrival.")] = "1ms",
-    fee_bps: Annotated[float, Option(help="For the backtest; negative for a rebate.")] = 0.3,
-    threshold: Annotated[
-        float | None, Option(help="For the backtest; by default a round trip's cost.")
-    ] = None,
+    fee_bps: Annotated[float, Option(help="Basis points of a fill's value; negative for a rebate.")] = 0.3,
+    maker_fee_bps: Annotated[float | None, Option(help="The same for quoting, if it differs.")] = None,
+    fee_per_unit: Annotated[float, Option(help="A further fee for each share or contract.")] = 0,
+    multiplier: Annotated[float, Option(help="What a move of 1 in the price is worth for one unit.")] = 1,
+    threshold: Annotated[float | None, Option(help="For crossing; by default a round trip's cost.")] = None,
+    hold: Annotated[str, Option(help="For crossing: ticks or time to stay after the last signal.")] = "",
+    drop_spikes: Annotated[bool, Option("--drop-spikes", help="Leave spikes out of the scores.")] = False,
     simulate: Annotated[int, Option(help="How many ticks to simulate, when no file is given.")] = _SIMULATED,
     reading: dict[str, Any],
 ) -> None:
@@ -96,7 +121,12 @@ def run(
         which=[*CHEAP_BASELINES, *items("trees,deeplob" if baselines == "all" else baselines)],
         latency=latency,
         fee_bps=fee_bps,
+        maker_fee_bps=maker_fee_bps,
+        fee_per_unit=fee_per_unit,
+        multiplier=multiplier,
         threshold=threshold,
+        hold=count_or_time(hold) if hold else None,
+        drop_spikes=drop_spikes,
         checkpoint=checkpoint,
         features=items(features),
         epochs=epochs,

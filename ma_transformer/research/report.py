@@ -18,8 +18,12 @@ from matplotlib.figure import Figure
 
 from ..data.folder import TickFolder
 from ..data.folds import plot_folds
+from ..data.quality import Inspection
 from ..readers.inspection import inspect_ticks
+from .after_costs import QUOTER, AfterCosts, Costs
 from .study import Study
+from .verdicts import data_verdict, lead_verdict, money, profit_verdict
+from ..trading.results import Backtest, draw_equity
 
 # %% ../../nbs/research/630_report.ipynb #c4
 _STYLE = """
@@ -32,6 +36,8 @@ th, td { padding: .15rem .7rem; text-align: right; vertical-align: top; border-b
 tbody th { text-align: left; font-weight: 500 }
 img { max-width: 100% } summary { cursor: pointer; color: #1f5fa8 }
 .wide { overflow-x: auto }
+.verdict { background: #f1f5fa; border-left: 4px solid #1f5fa8; padding: .5rem .8rem; margin: .6rem 0 }
+.verdict h3 { font-size: 1rem; margin: 0 } .verdict p { margin: .2rem 0 }
 .warning { background: #fff4d6; border-left: 4px solid #e0a100; padding: .5rem .8rem }
 """
 
@@ -61,81 +67,171 @@ def _image(ax: Any, description: str) -> str:
     encoded = base64.b64encode(png.getvalue()).decode()
     return f'<img alt="{escape(description)}" src="data:image/png;base64,{encoded}">'
 
-# %% ../../nbs/research/630_report.ipynb #c5
-def _verdict(study: Study) -> str:
-    ic = study.mean_scores()["mean"]
-    if np.isnan(ic["model"]):
-        return "No test tick has a label, so the model could not be scored."
-    verdict = f"The model's test IC, averaged over the horizons, is {ic['model']:.3f}."
-    if len(rivals := ic.drop(["model", "best_possible"], errors="ignore")):
-        verdict += f" The best baseline is {rivals.idxmax()}, with {rivals.max():.3f}."
-    return verdict
+# %% ../../nbs/research/630_report.ipynb #32878707
+_MEANINGS = {
+    "no_change": "no_change forecasts that the price stays.",
+    "imbalance": "imbalance uses only the sizes at the best bid and ask.",
+    "ridge": "ridge is a linear fit to the model's own inputs.",
+    "best_possible": "best_possible is no rival but a ceiling: it knows the simulator's rule.",
+    "r2": "r2 is the gain over forecasting no change.",
+    "f1": "f1 and mcc score calls of down, flat and up.",
+    "f1_majority": "f1_majority is what always calling the commonest class gets.",
+    "f1_past_only": "f1_past_only is what a rule gets that uses the past alone.",
+    "slope": "A slope of 1 means that moves are as large as forecast.",
+    "ece": "An ece of 0 means that calls are right as often as their probabilities say.",
+}
 
 
+def _explained(names: Any) -> str:
+    return _text("p", " ".join(_MEANINGS[name] for name in names if name in _MEANINGS))
+
+
+def _verdicts(study: Study, found: Inspection) -> Iterator[str]:
+    for question, verdict in (
+        ("Does the model beat the best baseline by more than noise?", lead_verdict(study)),
+        ("Does it pay after costs?", profit_verdict(study)),
+        ("Is anything wrong with the data?", data_verdict(study, found)),
+    ):
+        answer, _, reasons = verdict.partition(". ")
+        body = f"<p>{_text('strong', answer + '.')} {escape(reasons)}</p>"
+        yield f'<div class="verdict">{_text("h3", question)}{body}</div>'
+
+
+def _horizon_meaning(study: Study) -> str:
+    first = study.model.horizons[0]
+    return f"h{first} is the forecast for {first}{' ticks' * isinstance(first, int)} ahead, and so on."
+
+# %% ../../nbs/research/630_report.ipynb #029443b9
 def _scores(study: Study) -> Iterator[str]:
     leaky = study.model.target.leaks
     target = "the difference of averages behind its label" if leaky else "the change of the mid that followed"
     yield _text("h2", "Scores on the test ticks")
-    yield _text(
-        "p",
-        f"{_verdict(study)} IC is the correlation of a forecast with {target}.",
-    )
-    yield _table(study.mean_scores())
+    yield _text("p", f"IC is the correlation of a forecast with {target}. {_horizon_meaning(study)}")
+    if (symbols := len(study.breakdowns["symbol"].index.unique("symbol"))) > 1:
+        yield _text("p", f"Each score is the mean over {symbols} symbols, weighted by their ticks.")
+    yield _table(study.mean_scores().rename({"best_possible": "best_possible (ceiling)"}))
+    yield _explained(study.mean_scores().index)
     folds = study.scores.index.unique("fold")
     last, ax = study.scores.loc[folds[-1]], _figure()
     methods = [name for name in last.index.unique("method") if name != "no_change"]
     for n, name in enumerate(methods):
         lines = last.loc[name]
         at = np.arange(len(lines)) + 0.8 * ((n + 0.5) / len(methods) - 0.5)
-        ax.bar(at, lines["ic"], 0.75 / len(methods), label=name)
+        ceiling = {"label": f"{name} (ceiling)", "fill": False, "edgecolor": "gray", "linestyle": ":"}
+        ax.bar(
+            at, lines["ic"], 0.75 / len(methods), **ceiling if name == "best_possible" else {"label": name}
+        )
         ax.vlines(at, lines["ic_low"], lines["ic_high"], color="black", linewidth=1)
     ax.set_xticks(range(len(lines)), lines.index)
     ax.set(ylabel="IC", title="The last fold, with 95% intervals" if len(folds) > 1 else "With 95% intervals")
     ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     yield _image(ax, "IC of the model and the baselines at each horizon")
+    if study.rival:
+        yield _folded(f"The lead over {study.rival}, with 95% intervals", _table(study.leads))
     if len(folds) > 1:
         by_fold = study.scores.groupby(["method", "fold"], sort=False)["ic"].mean().unstack(sort=False)
         yield _table(by_fold.add_prefix("fold ").rename_axis(None))
     brief = [name for name in last if not name.endswith(("_low", "_high"))]
     yield _table(last.loc["model", brief])
-    yield _text(
-        "p",
-        "r2 is the gain over forecasting no change. f1 and mcc score calls of down, flat and up; "
-        "f1_majority is what always calling the commonest class gets. A slope of 1, or an ece of 0, "
-        "is well calibrated.",
-    )
+    yield _explained(brief)
     yield _folded("Every score of every method, with intervals", _table(study.scores))
     for by, table in study.breakdowns.items():
         shown = table[["ic", "ic_low", "ic_high", "f1", "mcc", "n"]]
         yield _folded(f"The model by {by}{' (UTC)' * (by == 'hour')}", _table(shown))
 
-# %% ../../nbs/research/630_report.ipynb #c7
-def _backtest(study: Study) -> Iterator[str]:
-    yield _text("h2", "After costs")
-    if not study.backtests:
-        yield _text("p", "A backtest needs forecasts of the change in price, and this model gives classes.")
-        return
-    latency, fee, threshold = study.costs.values()
-    limit = "the cost of a round trip" if threshold is None else threshold
+# %% ../../nbs/research/630_report.ipynb #c222ae67
+def _money_table(results: dict[str, Backtest], by_symbol: bool) -> str:
+    "The figures of each backtest, as a column."
+    stats = pd.concat({name: result.stats("symbol") for name, result in results.items()})
+    amounts = ["gross", "spread_cost", "fees", "net", "net_low", "net_high", "max_drawdown"]
+    forms = {
+        "trades": ",.0f",
+        "fill_rate": ".1%",
+        **dict.fromkeys(amounts, money(*stats[amounts].to_numpy().flat)),
+    }
+    forms |= {"turnover": ",.0f", "mean_position": ".2f", "median_holding_seconds": ",.1f", "sharpe": ".1f"}
+    shown = stats[list(forms)].dropna(axis=1, how="all")
+    shown = shown.apply(
+        lambda column: column.map(f"{{:{forms[str(column.name)]}}}".format, na_action="ignore")
+    )
+    shown = shown.rename(columns=lambda name: name.replace("_", " ")).rename_axis([None, None])
+    return _table(
+        shown.swaplevel().sort_index(level=0, sort_remaining=False) if by_symbol else shown.droplevel(1).T
+    )
+
+
+def _draw_quoters(quoters: dict[str, Backtest], several: bool) -> str:
+    axes = _figure(2)
+    for n, (name, result) in enumerate(quoters.items()):
+        draw_equity(result, axes[0], label=name, color=f"C{n}")
+        lines = result.markouts()
+        at, bps = np.arange(len(lines)) + 0.1 * (2 * n - 1), lines["bps"] / lines["markout"]
+        axes[1].plot(at, lines["bps"], f"C{n}o")
+        axes[1].vlines(at, lines["markout_low"] * bps, lines["markout_high"] * bps, f"C{n}")
+    axes[0].set_title("Equity, with one unit of each symbol" if several else "Equity")
+    axes[0].legend(frameon=False)
+    axes[1].axhline(0, color="gray", linewidth=0.5)
+    axes[1].set_xticks(range(len(lines)), lines.index)
+    axes[1].set(title="Markouts, with 95% intervals", xlabel="time after a fill", ylabel="basis points")
+    return _image(axes[0], "Equity against time, and markouts, with the forecast and without")
+
+# %% ../../nbs/research/630_report.ipynb #e7404fb5
+def _quoting(traded: AfterCosts, costs: Costs, several: bool) -> Iterator[str]:
+    quoters = {"with the forecast": traded.informed, "without": traded.blind}
+    limit = "its symbol's threshold" if several else f"{max(traded.thresholds.values(), default=np.nan):.3g}"
+    yield _text("h3", "Quoting")
     yield _text(
         "p",
-        f"One unit is traded when the forecast passes {limit}. Orders cross the spread {latency} later "
-        f"and pay {fee} bp. Figures are in the quote currency, and leave out impact and passive fills.",
+        f"One unit rests at the best bid and one at the best ask, up to a position of {QUOTER.max_position}, "
+        f"and a fill pays {costs.quoting_fee_bps:g} basis points. With the forecast, a side is withdrawn "
+        f"while {traded.horizon} is against it by more than {limit}. That horizon and threshold were chosen "
+        f"on the validation ticks. {traded.informed.note}",
     )
-    yield _table(
-        pd.DataFrame.from_dict(
-            {name: result.summary() for name, result in study.backtests.items()}, orient="index"
-        ),
-        ".4g",
+    if len(traded.informed.trades) + len(traded.blind.trades):
+        yield _money_table(quoters, several)
+        yield _draw_quoters(quoters, several)
+        yield _text("p", "A markout is what a fill has gained against the mid some time later, before fees.")
+    if several:
+        added = traded.informed.lead(traded.blind, "symbol").assign(threshold=pd.Series(traded.thresholds))
+        yield _folded("What the forecast adds, by symbol", _table(added, ".4g"))
+
+
+def _crossing(traded: AfterCosts, costs: Costs, several: bool) -> Iterator[str]:
+    limit = "the cost of a round trip" if costs.threshold is None else costs.threshold
+    span = f"{costs.hold} ticks" if isinstance(costs.hold, int) else costs.hold
+    until = f"for {span} after its last signal" if span else "until the opposite signal"
+    yield _text("h3", "Crossing the spread")
+    yield _text(
+        "p",
+        f"One unit is traded when the forecast passes {limit}, and held {until}. "
+        f"A fill pays {costs.fee_bps:g} basis points.",
     )
-    for name, result in study.backtests.items():
-        if result.trades.empty:
-            yield _text("p", f"{name}. {result.note}")
-    name, busiest = max(study.backtests.items(), key=lambda item: len(item[1].trades))
-    if len(busiest.trades):
-        axes = busiest.plot(_figure(2))
-        axes[0].figure.suptitle(f"{name}, the horizon that trades most")
-        yield _image(axes[0], "Profit fill by fill, and against latency")
+    if busy := {name: result for name, result in traded.crossing.items() if len(result.trades)}:
+        yield _money_table(busy, several)
+    yield from (
+        _text("p", f"{name}. {result.note}") for name, result in traded.crossing.items() if result.note
+    )
+    if (name := traded.crossing_horizon) in busy:
+        axes = busy[name].plot(_figure(2))
+        axes[0].figure.suptitle(f"{name}, the best horizon on the validation ticks")
+        yield _image(axes[0], "Equity against time, and profit against latency")
+
+
+def _after_costs(study: Study) -> Iterator[str]:
+    if study.traded is None:
+        return
+    costs, several = study.costs, len(study.traded.blind.stats("symbol")) > 1
+    yield _text("h2", "After costs")
+    yield _text(
+        "p",
+        f"Orders take {costs.latency} to reach the market. Money is in the quote currency"
+        + f", with a multiplier of {costs.multiplier:g}" * (costs.multiplier != 1)
+        + f", and each unit traded also pays {costs.fee_per_unit:g}" * (costs.fee_per_unit != 0)
+        + ". Gross is from mid to mid, and net is what the spread and the fees leave of it. Net low to net "
+        "high is its 95% interval, where there are 40 fills. Our orders move no price here.",
+    )
+    yield from _quoting(study.traded, costs, several)
+    yield from _crossing(study.traded, costs, several)
 
 # %% ../../nbs/research/630_report.ipynb #c9
 def _model(study: Study) -> Iterator[str]:
@@ -168,15 +264,13 @@ def describe_backend(training: dict[str, Any]) -> str:
     return f"the {training['backend']} back end ({hardware}, {training['precision']})"
 
 
-def _data(study: Study, ticks: pd.DataFrame | TickFolder) -> Iterator[str]:
+def _data(study: Study, ticks: pd.DataFrame | TickFolder, found: Inspection) -> Iterator[str]:
     yield _text("h2", "The data")
-    found = inspect_ticks(ticks)
     figures = found.symbols.drop(columns=["first", "last"]).rename(
         columns=lambda name: name.replace("_", " ")
     )
     yield _table(figures.rename_axis(None), ".4g")
-    flaws = ", ".join(f"{found.problems[name]:,} {name}" for name in ("crossed", "locked", "empty", "stale"))
-    yield _text("p", f"Levels of the book: {found.levels}. Rows with a flawed book: {flaws}.")
+    yield _text("p", f"Levels of the book: {found.levels}.")
     for note, count in ticks.attrs.get("notes", {}).items():
         yield _text("p", f"From the reader, {note}: {count:,}")
     yield _image(
@@ -192,11 +286,13 @@ def render_report(study: Study, ticks: pd.DataFrame | TickFolder, sources: Seque
     warnings = ["These ticks are simulated. The scores say nothing about any real market."] * study.simulated
     if study.folds["fold"].max() > 1:
         warnings.append(
-            "The first table averages the folds. "
+            "The first verdict and the first table average the folds. "
             "The breakdowns, the backtest and the model are those of the last."
         )
     body = [_text("h1", title), *(_text("p", warning, "warning") for warning in warnings + study.notes)]
-    body += [*_scores(study), *_backtest(study), *_model(study), *_data(study, ticks)]
+    found = inspect_ticks(ticks)
+    body += [*_verdicts(study, found), *_scores(study), *_after_costs(study)]
+    body += [*_model(study), *_data(study, ticks, found)]
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8"><link rel="icon" href="data:,">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'

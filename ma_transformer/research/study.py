@@ -11,7 +11,8 @@ import os
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -24,10 +25,12 @@ from ..data.simulate import best_forecast
 from ..data.splits import split
 from ..forecaster import Forecaster
 from ..model.inference import predict_tables
+from .after_costs import AfterCosts, Costs, Forecasts, after_costs
 from .baselines import check_baselines, fit_baselines
 from .evaluate import Tally
 from .lags import attention_by_lag
-from ..trading.backtest import Backtest, backtest, check_costs, joined
+from .leads import ic_lead
+from ..trading.results import Backtest
 from ..train.fit import fit
 from ..train.trainer import process_rank
 
@@ -40,6 +43,21 @@ def _records(table: pd.DataFrame) -> Any:
     return json.loads(table.to_json(orient="records", date_format="iso", date_unit="ns", double_precision=15))
 
 
+def _plain(figures: "pd.DataFrame | pd.Series[float]") -> Any:
+    return json.loads(figures.to_json(double_precision=15))
+
+
+def _quoting(traded: AfterCosts) -> dict[str, Any]:
+    return {
+        "horizon": traded.horizon,
+        "thresholds": _plain(pd.Series(traded.thresholds, dtype=float)),
+        "with_forecast": _plain(traded.informed.stats()),
+        "without_forecast": _plain(traded.blind.stats()),
+        **_plain(traded.informed.lead(traded.blind)),
+        "note": traded.informed.note,
+    }
+
+# %% ../../nbs/research/625_study.ipynb #dc1ea3e8
 @dataclass(frozen=True, eq=False, repr=False)
 class Study:
     "What `run_study` found."
@@ -49,11 +67,19 @@ class Study:
     folds: pd.DataFrame  # a `fold_table`
     scores: pd.DataFrame  # indexed by fold, method and horizon; the model's method is "model"
     breakdowns: dict[str, pd.DataFrame]  # by hour, spread and symbol
-    backtests: dict[str, Backtest]  # for each horizon; none for a model of classes
-    costs: dict[str, Any]
+    rival: str | None  # the baseline with the best mean IC
+    leads: pd.DataFrame  # of the model's IC over the rival's, from `ic_lead`
+    traded: AfterCosts | None  # None for a model that does not forecast the change of the price
+    costs: Costs
+    drop_spikes: bool
     attention: pd.DataFrame
     notes: list[str]
     seconds: dict[str, float]
+
+    @property
+    def backtests(self) -> dict[str, Backtest]:
+        "Crossing the spread, for each horizon."
+        return self.traded.crossing if self.traded else {}
 
     def mean_scores(self, score: str = "ic") -> pd.DataFrame:
         "One score as [method, horizon], averaged over the folds, with the mean over the horizons."
@@ -79,7 +105,9 @@ class Study:
             "labels": self.model.labels,
             "folds": _records(self.folds),
             "scores": _records(self.scores.reset_index()),
-            "backtest": self.costs
+            "lead": {"over": self.rival, **_plain(self.leads.T)},
+            "quoting": self.traded and _quoting(self.traded),
+            "backtest": asdict(self.costs)
             | {name: result.summary() | {"note": result.note} for name, result in self.backtests.items()},
             "history": training["history"],
         }
@@ -90,18 +118,19 @@ class Study:
 
 # %% ../../nbs/research/625_study.ipynb #c6
 class _Test:
-    "The scores and backtests of one fold's test ticks."
+    "The scores and the forecasts of one fold's test ticks."
 
     def __init__(
         self,
         test: pd.DataFrame | TickFolder,
         model: Forecaster,
         rivals: Callable[[pd.DataFrame], dict[str, pd.DataFrame]],
-        costs: dict[str, Any],
+        drop_spikes: bool,
     ) -> None:
-        self.scores = defaultdict[str, Tally](lambda: Tally(labels=model.labels))
-        self.breakdowns = {by: Tally(by, model.labels) for by in ("hour", "spread", "symbol")}
-        self.backtests: dict[str, Backtest] = {}
+        tally = partial(Tally, labels=model.labels, drop_spikes=drop_spikes)
+        self.scores = defaultdict[str, Tally](tally)
+        self.breakdowns = {by: tally(by) for by in ("hour", "spread", "symbol")}
+        self.forecasts = Forecasts(test, [f"h{each}" for each in model.horizons if model.target.tradable])
         counts = [horizon for horizon in model.horizons if isinstance(horizon, int)]
         for table, forecast in predict_tables(model, in_tables(test, _TEST_ROWS)):
             forecasts = {"model": forecast} | rivals(table)
@@ -109,11 +138,21 @@ class _Test:
                 forecasts["best_possible"] = best_forecast(table, counts)
             for name, values in forecasts.items():
                 self.scores[name].add(values, table)
-            for tally in self.breakdowns.values():
-                tally.add(forecast, table)
-            for name in forecast.columns if model.target.tradable else ():
-                result, earlier = backtest(forecast[name], table, **costs), self.backtests.get(name)
-                self.backtests[name] = joined(earlier, result) if earlier else result
+            for breakdown in self.breakdowns.values():
+                breakdown.add(forecast, table)
+            self.forecasts.add(table, forecast)
+
+
+def _trade(model: Forecaster, valid: pd.DataFrame | TickFolder, test: _Test, costs: Costs) -> AfterCosts:
+    forecasts = Forecasts(valid, list(test.forecasts.columns))
+    for table, forecast in predict_tables(model, in_tables(valid, _TEST_ROWS)):
+        forecasts.add(table, forecast)
+    return after_costs(forecasts, test.forecasts, costs)
+
+
+def _best_rival(scores: pd.DataFrame) -> str | None:
+    means = scores.groupby("method")["ic"].mean().drop(["model", "best_possible"], errors="ignore").dropna()
+    return str(means.idxmax()) if len(means) else None
 
 
 def _cautions(scores: pd.DataFrame, leaks: bool) -> Iterator[str]:
@@ -127,6 +166,10 @@ def _cautions(scores: pd.DataFrame, leaks: bool) -> Iterator[str]:
         )
     if short := ", ".join(ours[ours["ic_low"].isna()].index.unique("horizon")):
         yield f"Too few test ticks at {short} for an interval: the ranking there may be chance."
+    if ours["note"].str.contains("at spikes").any():
+        yield "Spikes of the price hold much of the labels' variance. --drop-spikes leaves them out."
+    elif ours["note"].str.contains("rows hold").any():
+        yield "A few rows hold most of the labels' variance, so the scores rest on them."
 
 # %% ../../nbs/research/625_study.ipynb #c8
 def run_study(
@@ -136,19 +179,17 @@ def run_study(
     folds: int | None = None,  # by default, one 70/10/20 split
     embargo: int | str = 0,
     which: Any = CHEAP_BASELINES,
-    latency: str = "1ms",
-    fee_bps: float = 0.3,
-    threshold: float | None = None,
+    drop_spikes: bool = False,
     checkpoint: str | os.PathLike[str] | None = None,
-    **settings: Any,  # for `fit`
+    **settings: Any,  # the fields of `Costs`, and arguments of `fit`
 ) -> Study | None:
     "Fit, score and backtest. Under torchrun, only the first process gets the result."
     horizons, which = check_horizons(horizons), check_baselines(which)
-    check_costs(latency, fee_bps, threshold)
+    costs = Costs(**{name: settings.pop(name) for name in asdict(Costs()) if name in settings})
     if embargo and folds is None:
         raise ValueError("an embargo applies between the parts of folds; ask for folds too")
     shared = {name: settings[name] for name in ("features", "seed", "device", "labels") if name in settings}
-    seconds, scores = Counter[str](), dict[tuple[int, str], pd.DataFrame]()
+    seconds, tallies = Counter[str](), list[dict[str, Tally]]()
 
     def timed(name: str, work: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         start = time.perf_counter()
@@ -159,7 +200,6 @@ def run_study(
     def parts() -> Iterable[tuple[Either, Either, Either]]:
         return [split(ticks)] if folds is None else walk_forward(ticks, folds, embargo=embargo)
 
-    costs: dict[str, Any] = {"latency": latency, "fee_bps": fee_bps, "threshold": threshold}
     table = fold_table(parts())
     for number, (train, valid, test) in enumerate(parts(), 1):
         resume = f"{checkpoint}.{number}" if checkpoint and folds else checkpoint
@@ -167,24 +207,28 @@ def run_study(
         if process_rank()[0] > 0:
             continue
         rivals = timed("baselines", fit_baselines, train, valid, horizons, which, **shared)
-        tested = timed("test", _Test, test, model, rivals, costs)
-        scores |= {(number, name): tally.table() for name, tally in tested.scores.items()}
+        tested = timed("test", _Test, test, model, rivals, drop_spikes)
+        tallies.append(tested.scores)
     if process_rank()[0] > 0:
         return None
 
     cut = (
-        f"The test ticks were scored in tables of {_TEST_ROWS:,} rows. "
-        "No label or position passes from one to the next."
+        f"The test ticks were scored in tables of {_TEST_ROWS:,} rows. No label passes from one to the next."
     )
+    scores = {(n, name): tally.table() for n, fold in enumerate(tallies, 1) for name, tally in fold.items()}
     every = pd.concat(scores, names=["fold", "method"])
+    rival = _best_rival(every)
     return Study(
         model=model,
         simulated=is_simulated(ticks),
         folds=table,
         scores=every,
         breakdowns={by: tally.table() for by, tally in tested.breakdowns.items()},
-        backtests=tested.backtests,
+        rival=rival,
+        leads=ic_lead([(fold["model"], fold[rival]) for fold in tallies]) if rival else pd.DataFrame(),
+        traded=timed("trade", _trade, model, valid, tested, costs) if model.target.tradable else None,
         costs=costs,
+        drop_spikes=drop_spikes,
         attention=attention_by_lag(model, test[:_TEST_ROWS]),
         notes=[cut] * (len(test) > _TEST_ROWS) + list(_cautions(every, model.target.leaks)),
         seconds={name: round(total, 2) for name, total in seconds.items()},

@@ -25,7 +25,7 @@ from ma_transformer.data.quality import Inspection
 from ma_transformer.features.inputs import Features
 from ma_transformer.research.audit import Audit
 from ma_transformer.series.classify import SeriesClassifier
-from ma_transformer.trading.backtest import Backtest
+from ma_transformer.trading.results import Backtest
 
 LISTING = Path(__file__).with_name("public_api.txt")
 HEADER = "# The public API. No line may go or change incompatibly. `make record-api` records additions.\n"

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from markets import book, random_walk
+from markets import SAMPLE_DATA, book, random_walk, scaled
 from sklearn.metrics import f1_score, matthews_corrcoef
 
 import ma_transformer as mt
@@ -109,3 +109,79 @@ def test_a_breakdown_leaves_no_row_out(by, change):
 def test_a_breakdown_of_no_labels_says_so():
     scores = mt.evaluate(FORECAST[:5], WALK[:5], by="hour")
     assert scores["n"].tolist() == [0] and "no row has" in scores["note"].iloc[0]
+
+
+SIMULATED = mt.simulate_ticks(6000, levels=1)
+BEST = best_forecast(SIMULATED, (10, 50))
+
+
+def spoilt(rows, **factors):
+    ticks = SIMULATED.copy()
+    for name, factor in factors.items():
+        ticks.loc[rows, f"{name}_px_00"] *= factor
+    return ticks
+
+
+@pytest.mark.parametrize(
+    "factors, flaw",
+    [({"bid": 0}, "zero"), ({"bid": 1.1}, "crossed"), ({"ask": 1e18}, "absurd"), ({"ask": np.nan}, "empty")],
+)
+def test_a_bad_quote_has_no_label_and_is_counted(factors, flaw):
+    ticks = spoilt([3000], **factors)
+    labels, kept = (
+        make_labels(ticks, 50)["h50"],
+        make_labels(SIMULATED, 50)["h50"].drop([2950, 3000]).dropna(),
+    )
+    assert labels.dropna().equals(kept) and make_labels(ticks, 50, "deeplob")["h50"][2950:3050].isna().all()
+    scores = mt.evaluate(BEST, ticks).loc["h50"]
+    assert (
+        scores["ic"] == pytest.approx(kept.corr(BEST["h50"]))
+        and scores["note"] == f"quotes left out: 1 {flaw}"
+    )
+    by_half = mt.evaluate(BEST["h50"], ticks.assign(late=ticks.index >= 2000), by="late")
+    assert by_half["note"].tolist() == ["", scores["note"]]
+
+
+def test_a_spike_is_scored_with_a_note_whose_remedy_works():
+    ticks = spoilt([3000], ask=10)
+    scores = mt.evaluate(BEST, ticks).loc["h50"]
+    assert abs(scores["ic"]) < 0.05 and "2 rows at spikes of the price hold 100%" in scores["note"]
+    assert "drop_spikes=True" in scores["note"]
+    mended, kept = mt.evaluate(BEST, ticks, drop_spikes=True).loc["h50"], BEST.drop([2950, 3000])
+    assert mended["ic"] == pytest.approx(mt.evaluate(kept, SIMULATED)["ic"]["h50"])
+    assert mended["note"] == "quotes left out: 1 in spikes"
+
+
+@pytest.mark.parametrize("index", [SIMULATED.index, pd.Index(SIMULATED["time"].to_numpy())])
+def test_a_jump_that_stays_is_noted_with_a_remedy_that_works(index):
+    ticks, forecast = spoilt(slice(3000, None), bid=1.5, ask=1.5).set_axis(index), BEST.set_axis(index)
+    scores = mt.evaluate(forecast, ticks)
+    assert scores["note"]["h50"].startswith("50 rows hold 100% of the labels' variance")
+    exec(scores["note"]["h50"].split("(")[1].split(" leaves")[0], {"forecast": forecast, "scores": scores})
+    mended = mt.evaluate(forecast, ticks).loc["h50"]
+    assert mended["ic"] > 0.2 and mended["note"] == "" and mended["n"] == 5900
+
+
+def test_no_symbol_counts_for_more_because_of_its_scale():
+    other = scaled(WALK, 1000).assign(symbol="DEAR", session=1).set_axis(WALK.index + 6000)
+    forecast = pd.concat([BEST["h10"], 1000 * FORECAST.set_axis(other.index)])
+    ticks, names = pd.concat([SIMULATED, other]), ["ic", "r2", "f1", "mcc", "slope"]
+    pooled, apart = mt.evaluate(forecast, ticks).loc["h10"], mt.evaluate(forecast, ticks, by="symbol")
+    np.testing.assert_allclose(list(pooled[names]), np.average(apart[names], 0, apart["n"]))
+    assert (
+        apart["ic_low"].min() < pooled["ic_low"] < pooled["ic"] < pooled["ic_high"] < apart["ic_high"].max()
+    )
+    assert pooled["note"] == "the mean over 2 symbols"
+
+
+@pytest.mark.skipif(not SAMPLE_DATA.exists(), reason="needs the real samples")
+def test_the_crossed_books_before_a_real_open_are_not_scored():
+    ticks = mt.read_ticks(SAMPLE_DATA / "databento/esh4-glbx-mdp3-20231225.mbo.dbn.zst")
+    bid, ask, forecast = (
+        ticks["bid_px_00"],
+        ticks["ask_px_00"],
+        np.log(ticks["bid_sz_00"] / ticks["ask_sz_00"]),
+    )
+    mid, scores = ((bid + ask) / 2).where(bid <= ask), mt.evaluate(forecast.rename("h50"), ticks).loc["h50"]
+    assert scores["ic"] == pytest.approx(forecast.corr(mid.shift(-50) - mid))
+    assert f"quotes left out: {(bid > ask).sum()} crossed" in scores["note"]

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from markets import book, other_future, without_side
+from markets import SAMPLE_DATA, book, other_future, without_side
 
 import ma_transformer as mt
 from ma_transformer.data.simulate import best_forecast
@@ -90,6 +90,105 @@ def test_net_is_the_cash_left_and_later_ticks_change_no_earlier_trade():
     assert result.by_latency("50ms")["gross"].tolist() == [result.gross]
 
 
+@pytest.mark.parametrize("hold, row", [("2ms", 3), ("2500us", 3), (2, 3), ("1h", 7)])
+def test_hold_closes_so_long_after_the_last_signal(hold, row):
+    result = trade([1, 1, 0, 0, 0, 0, 0, 0], book([100] * 8), hold=hold)
+    assert fills(result) == [(0, 1), (row, -1)]
+
+
+def test_an_exit_waits_for_no_tick():
+    ticks = book([100, 101, 150, 150], ns=[0, 10**6, 10**10, 10**11])
+    trades = trade([1, 0, 0, 0], ticks, hold="1s", latency="1us").trades
+    assert trades["mid"].tolist() == [100, 101]
+    assert (trades["time"] - ticks["time"][0]).tolist() == [pd.Timedelta("1us"), pd.Timedelta("1000001us")]
+
+
+def test_sizes_and_thresholds_by_tick_and_by_symbol():
+    ticks = book([100] * 6, mine=[2, 2, 5, np.nan, 1, 1])
+    limit = pd.Series([np.nan, 0.5, 0.5, 0.5, np.inf, 0.5])
+    expected = [(1, 2), (2, 3), (3, -5), (4, 1), (5, -1)]
+    for size in ("mine", ticks["mine"]):
+        assert fills(trade([1, 1, 1, 1, -1, 1], ticks, threshold=limit, size=size)) == expected
+    two = ticks.assign(symbol=list("AAABBB"))
+    assert fills(trade([1] * 6, two, threshold={"A": 2, "B": 0}, size={"A": 1, "B": 4})) == [(3, 4), (5, -4)]
+
+
+def test_a_multiplier_and_a_fee_by_the_unit():
+    ticks, costs = book([10, 14], spread=1), {"multiplier": 50, "fee_per_unit": 5, "threshold": None}
+    result = trade([1.21, 0], ticks, size=2, **costs)  # a round trip costs 1 + 2 × 5 / 50 points
+    assert (result.gross, result.spread_cost, result.fees) == (400, 100, 20)
+    assert trade([1.19, 0], ticks, **costs).trades.empty
+
+
+@pytest.mark.parametrize(
+    "bid, ask, flaw",
+    [
+        (0, 0, "zero"),
+        (0, 100.01, "zero"),
+        (99.99, 1e20, "absurd"),
+        (100, 100, "locked"),
+        (101, 99, "crossed"),
+    ],
+)
+@pytest.mark.parametrize("side", [1, -1])
+def test_nothing_fills_or_closes_on_a_bad_quote(side, bid, ask, flaw):
+    ticks = book([100] * 5)
+    ticks.loc[[1, 4], ["bid_px_00", "ask_px_00"]] = bid, ask
+    result = trade([0, side, 0, 0, 0], ticks)
+    assert fills(result) == [(2, side), (3, -side)] and result.net == pytest.approx(-0.02)
+    assert f"not traded on: 2 {flaw}." in result.note
+    assert trade([0, side * 1e-9, 0, 0, 0], ticks, threshold=None).trades.empty
+
+
+def test_prices_that_really_fall_below_zero_are_traded():
+    result = trade([0, 0, -1, 0, 1, 0], book([2.5, 1.5, 0.5, -0.5, -3.5, -2.5], spread=1), fee_bps=100)
+    assert result.trades["price"].tolist() == [0, -3, -3] and result.net == pytest.approx(3 - 0.09)
+
+
+def test_a_fill_at_a_spike_stands_and_is_noted():
+    ticks = book([100, 100, 10, 100, 100])
+    result = trade([0, 0, 1, 0, 0], ticks)
+    assert result.gross == 90 and "Fills at a spike of the price: 1," in result.note
+    assert mt.inspect_ticks(ticks).places["spike"] == ["the DataFrame, row 2"]
+    assert "spike" not in trade([1, 0, 0, 0, 0], ticks).note
+
+
+def test_a_latency_below_the_resolution_of_the_stamps_is_noted():
+    notes = [trade([1] * 4, book([100] * 4), latency=latency).note for latency in ("999us", "1ms")]
+    assert "resolution of 1 ms" in notes[0] and notes[1] == ""
+
+
+@pytest.mark.parametrize("policy", [None, mt.Quote()])
+def test_a_forecast_that_cannot_be_a_price_is_warned_of_until_it_has_a_threshold(policy, recwarn):
+    ticks, costs = mt.simulate_ticks(3000), {"latency": "1ms", "fee_bps": 0, "policy": policy}
+    lean = np.tanh(100 * best_forecast(ticks)["h50"])
+    chances = pd.DataFrame({"h50_up": (1 + lean) / 2, "h50_down": (1 - lean) / 2})
+    with pytest.raises(ValueError, match=r"trade P\(up\) - P\(down\), with a threshold"):
+        mt.backtest(chances["h50_up"], ticks, **costs)
+    with pytest.warns(UserWarning, match="such as threshold=0.5"):
+        assert "probability" in mt.backtest(chances["h50_up"] - chances["h50_down"], ticks, **costs).note
+    assert len(mt.backtest(chances["h50_up"] - chances["h50_down"], ticks, threshold=0.5, **costs).trades)
+    mt.backtest(mt.data.make_labels(ticks, 100)["h100"], ticks, **costs)
+    assert not recwarn
+
+
+def test_several_columns_are_refused_with_one_that_works():
+    ticks = mt.simulate_ticks(500)
+    forecast, costs = best_forecast(ticks), {"latency": 0, "fee_bps": 0, "threshold": 0}
+    with pytest.raises(ValueError, match="must be one column") as error:
+        mt.backtest(forecast, ticks, **costs)
+    one = eval(str(error.value).split("such as ")[1], {"forecast": forecast})
+    assert len(mt.backtest(one, ticks, **costs).trades)
+
+
+@pytest.mark.skipif(not SAMPLE_DATA.exists(), reason="needs the real samples")
+def test_locked_books_of_a_real_day_give_no_free_trade():
+    ticks = mt.regular_hours(mt.read_ticks(SAMPLE_DATA / "lean/equity/usa/tick/bac/20131008_quote.zip"))
+    imbalance = (ticks["bid_sz_00"] - ticks["ask_sz_00"]) / (ticks["bid_sz_00"] + ticks["ask_sz_00"])
+    result = mt.backtest(0.004 * imbalance, ticks, latency="999us", fee_bps=0.3)
+    assert result.trades.empty and "locked" in result.note
+
+
 @pytest.mark.parametrize(
     "name, value",
     [
@@ -103,6 +202,18 @@ def test_net_is_the_cash_left_and_later_ticks_change_no_earlier_trade():
         ("size", True),
         ("fee_bps", True),
         ("threshold", False),
+        ("threshold", pd.Series([0, -1])),
+        ("threshold", pd.Series({7: 1})),
+        ("threshold", "symbol"),
+        ("threshold", {"OTHER": 1}),
+        ("size", pd.Series([1, np.inf])),
+        ("size", np.ones(2)),
+        ("size", np.inf),
+        ("hold", 0),
+        ("hold", 1.5),
+        ("hold", True),
+        ("multiplier", 0),
+        ("fee_per_unit", np.nan),
     ],
 )
 def test_bad_settings(name, value):

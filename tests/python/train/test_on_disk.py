@@ -59,7 +59,8 @@ def test_baselines_scores_and_backtest(handle):
         pd.testing.assert_frame_equal(found, expected)
 
 
-def test_a_study_in_several_tables_adds_up_to_the_whole(handle, reads):
+def test_a_study_in_several_tables_adds_up_to_the_whole(handle, reads, monkeypatch):
+    monkeypatch.setattr("ma_transformer.trading.replay._TABLE_ROWS", 4096)
     result = run_study(handle, 10, **SETTINGS)
     assert max(reads) <= 4096 and "tables of 4,096 rows" in result.notes[0]
 
@@ -70,6 +71,6 @@ def test_a_study_in_several_tables_adds_up_to_the_whole(handle, reads):
     np.testing.assert_allclose(
         result.scores.xs("model", level="method")[scores], mt.evaluate(forecast, cut)[scores], atol=1e-4
     )
-    whole = mt.backtest(forecast["h10"], cut, latency="1ms", fee_bps=0.3, threshold=0.001)
+    whole = mt.backtest(forecast["h10"], test, latency="1ms", fee_bps=0.3, threshold=0.001)
     assert result.backtests["h10"].summary() == pytest.approx(whole.summary()) and len(whole.trades) > 20
     np.testing.assert_allclose(result.backtests["h10"].by_latency(), whole.by_latency())
