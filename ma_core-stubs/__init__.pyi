@@ -190,7 +190,7 @@ class _BookBuilder(metaclass=_Bound):
     ) -> int: ...
 
 def _mid_changes(
-    times: object, sessions: object, bids: object, asks: object, horizon: int, in_nanoseconds: bool
+    times: object, sessions: object, mids: object, horizons: Sequence[tuple[int, bool]]
 ) -> NDArray[np.float64]: ...
 
 # As csrc/ops/features.hpp describes it, on NumPy arrays. An input is (signal, span, centre, gain).

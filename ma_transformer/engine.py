@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['borrow', 'current_stream', 'execution', 'cuda_obstacle', 'gpu_obstacle', 'missing_extra', 'BackendError',
            'check_backend', 'choose_backend', 'pick_device', 'needs_operator', 'needs_autograd', 'quick_apply',
-           'is_transformed', 'has_hooks', 'refuse_transforms', 'define_operator', 'ma_core', 'to_dlpack']
+           'is_transformed', 'has_hooks', 'refuse_transforms', 'define_operator', 'SideStream', 'ma_core', 'to_dlpack']
 
 # %% ../nbs/developing/910_engine.ipynb #c2
 import functools
@@ -211,3 +211,27 @@ def define_operator(
     operator = torch.library.custom_op(f"{namespace}::{name}", run, mutates_args=(), schema=schema)
     operator.register_fake(fake)
     return operator
+
+# %% ../nbs/developing/910_engine.ipynb #2149f002
+class SideStream:
+    "Makes tensors for the stream that was current when it was made."
+
+    def __init__(self, device: torch.device) -> None:
+        self._side = torch.cuda.Stream(device, priority=-1) if device.type == "cuda" else None
+        self._main = self._side and torch.cuda.current_stream(device)
+
+    def using(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        "The function, run on this stream in whichever thread calls it."
+
+        def aside(*arguments: Any) -> Any:
+            with torch.cuda.stream(self._side):
+                return function(*arguments)
+
+        return aside if self._side else function
+
+    def hand_over(self, *tensors: Tensor) -> None:
+        "Wait until these are made, and keep their memory until the main stream is done with it."
+        if self._side and self._main:
+            self._side.synchronize()
+            for tensor in tensors:
+                tensor.record_stream(self._main)

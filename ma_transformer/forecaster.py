@@ -58,7 +58,7 @@ class Forecaster(Bundle):
         With `out`, a .parquet or .csv file, the forecasts are written there as they are made, not returned;
         for a handle from `open_ticks`, memory then stays bounded.
         """
-        tables = in_tables(ticks, _TABLE)
+        tables = in_tables(ticks, 2 * _TABLE if self.network.head.weight.is_cuda else _TABLE)
         if out is not None:
             keys = ["time", "session", "symbol"]
             write_tables((table[keys].assign(**part) for table, part in predict_tables(self, tables)), out)

@@ -84,16 +84,18 @@ std::unique_ptr<Featurizer> make_featurizer(int levels, bool sizes, bool trades,
   return std::make_unique<Featurizer>(std::move(definition));
 }
 
+// [horizon, tick]. A horizon is a length, and whether that is in nanoseconds.
 Array<double> changes_of(const Array<int64_t>& times, const Array<int64_t>& sessions,
-                         const Array<double>& bids, const Array<double>& asks, int64_t horizon,
-                         bool in_nanoseconds) {
-  const TickColumns ticks = borrow_ticks(times, sessions, {bids, asks});
-  Array<double> changes(ticks.rows);
+                         const Array<double>& mids, const std::vector<std::pair<int64_t, bool>>& horizons) {
+  const TickColumns ticks = borrow_ticks(times, sessions, {mids});
+  Array<double> changes({static_cast<int64_t>(horizons.size()), ticks.rows});
   double* out = changes.mutable_data();
   {
     const py::gil_scoped_release released;
-    mid_changes({ticks.rows, ticks.times, ticks.sessions, ticks.values[0], ticks.values[1]}, horizon,
-                in_nanoseconds, out);
+    for (const auto& [horizon, in_nanoseconds] : horizons) {
+      mid_changes({ticks.rows, ticks.times, ticks.sessions, ticks.values[0]}, horizon, in_nanoseconds, out);
+      out += ticks.rows;
+    }
   }
   return changes;
 }
@@ -102,8 +104,7 @@ Array<double> changes_of(const Array<int64_t>& times, const Array<int64_t>& sess
 
 void bind_features(py::module_& module) {
   using namespace py::literals;
-  module.def("_mid_changes", &changes_of, "times"_a, "sessions"_a, "bids"_a, "asks"_a, "horizon"_a,
-             "in_nanoseconds"_a);
+  module.def("_mid_changes", &changes_of, "times"_a, "sessions"_a, "mids"_a, "horizons"_a);
   py::class_<Featurizer>(module, "_Featurizer")
       .def(py::init(&make_featurizer), "levels"_a, "sizes"_a, "trades"_a, "own"_a, "inputs"_a, "unit_span"_a,
            "clip"_a)

@@ -9,7 +9,7 @@ namespace ma_core {
 
 void mid_changes(const Quotes& quotes, int64_t horizon, bool in_nanoseconds, double* changes) {
   MA_REQUIRE(horizon > 0, "a horizon must be positive; got ", horizon);
-  const auto mid = [&](int64_t row) { return (quotes.bids[row] + quotes.asks[row]) / 2; };
+  const double* mids = quotes.mids;
   const auto elapsed = [&](int64_t from, int64_t to) {
     return uint64_t(quotes.times[to]) - uint64_t(quotes.times[from]);
   };
@@ -18,10 +18,10 @@ void mid_changes(const Quotes& quotes, int64_t horizon, bool in_nanoseconds, dou
     if (in_nanoseconds) {
       for (int64_t ahead = row; row < end && elapsed(row, end - 1) >= uint64_t(horizon); ++row) {
         while (ahead + 1 < end && elapsed(row, ahead + 1) <= uint64_t(horizon)) ++ahead;
-        changes[row] = mid(ahead) - mid(row);
+        changes[row] = mids[ahead] - mids[row];
       }
     } else {
-      for (; row < end - horizon; ++row) changes[row] = mid(row + horizon) - mid(row);
+      for (; row < end - horizon; ++row) changes[row] = mids[row + horizon] - mids[row];
     }
     std::fill(changes + row, changes + end, NAN);
   }

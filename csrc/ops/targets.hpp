@@ -10,10 +10,10 @@ namespace ma_core {
 struct Quotes {
   int64_t rows;
   const int64_t *times, *sessions;
-  const double *bids, *asks;
+  const double* mids;
 };
 
-// Writes one change for each row: NaN where the session ends before the horizon does, or a side is empty.
+// Writes one change for each row: NaN where the session ends before the horizon does, or a mid is missing.
 void mid_changes(const Quotes& quotes, int64_t horizon, bool in_nanoseconds, double* changes);
 
 }  // namespace ma_core

@@ -81,7 +81,9 @@ def run(
     features: Annotated[str, Option(help="Your own columns to use as inputs.")] = "",
     config: Annotated[str, Option(help='ModelConfig as JSON: {"width": 128, "layers": 3}.')] = "{}",
     epochs: Annotated[int | None, Option(help="The most passes; by default, set by the size.")] = None,
-    batch_ticks: Annotated[int, Option(help="Ticks in each training step.")] = 1024,
+    batch_ticks: Annotated[
+        int | None, Option(help="Ticks in each step; by default, more for more data.")
+    ] = None,
     seed: Annotated[int, Option(help="Of the training, and of simulated ticks.")] = 0,
     device: Device = "auto",
     checkpoint: Annotated[Path | None, Option(help="A file to save training in and resume from.")] = None,

@@ -11,7 +11,8 @@ __all__ = ['BOOK_FIELDS', 'TRADE_COLUMNS', 'SIMULATED', 'UNITS', 'DAY', 'SESSION
 import re
 import warnings
 from collections.abc import Iterable
-from itertools import pairwise
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -47,8 +48,9 @@ def empty_value(column: str) -> float:
 
 # %% ../../nbs/data/200_schema.ipynb #c6
 def time_ns(ticks: pd.DataFrame) -> NDArray[np.int64]:
-    "The time of each row in nanoseconds since 1970, UTC."
-    return np.asarray(ticks["time"].dt.as_unit("ns").to_numpy("datetime64[ns]")).view(np.int64)
+    "The time of each row in nanoseconds since 1970, UTC. It may be a view of the table."
+    times = ticks["time"] if ticks["time"].dtype == "datetime64[ns, UTC]" else ticks["time"].dt.as_unit("ns")
+    return np.asarray(times.to_numpy("datetime64[ns]")).view(np.int64)
 
 
 def utc_times(ns: NDArray[np.int64]) -> pd.DatetimeIndex:
@@ -107,12 +109,16 @@ def _checked_numbers(column: "pd.Series[Any]", name: str) -> NDArray[Any]:
     label = str(column.name)
     if not pd.api.types.is_numeric_dtype(column) or pd.api.types.is_bool_dtype(column):
         raise TypeError(f"{name}: {label} must hold numbers, not {column.dtype}; mt.read_ticks parses text")
+    if label == "trade_side" and column.dtype == np.int8 and -1 <= column.min() <= column.max() <= 1:
+        return column.to_numpy()
     values = column.to_numpy(np.float64, na_value=np.nan)
-    _refuse(abs(values) >= MAX_MAGNITUDE, name, f"{label} is infinite or beyond {MAX_MAGNITUDE:g}")
-    if "_sz" in label:
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)  # these pass over NaN, and allocate nothing
+    if max(-low, high) >= MAX_MAGNITUDE:
+        _refuse(abs(values) >= MAX_MAGNITUDE, name, f"{label} is infinite or beyond {MAX_MAGNITUDE:g}")
+    if "_sz" in label and low < 0:
         _refuse(values < 0, name, f"{label} is negative")
-    if label in ("trade_sz", "trade_side"):
-        values = np.nan_to_num(values)
+    if label in ("trade_sz", "trade_side") and np.isnan(values.max()):
+        return _checked_numbers(pd.Series(np.nan_to_num(values), name=label), name)
     if label == "trade_side":
         _refuse(values != np.sign(values), name, "trade_side is not +1, -1 or 0")
         return values.astype(np.int8)
@@ -135,14 +141,16 @@ def _checked_sessions(ticks: pd.DataFrame, name: str) -> NDArray[np.int64]:
     _refuse(ticks["session"].isna().to_numpy(), name, "session is missing")
     if not pd.api.types.is_integer_dtype(ticks["session"]):
         raise TypeError(f"{name}: session must hold integers, not {ticks['session'].dtype}")
-    session, symbol = ticks["session"].to_numpy(np.int64), pd.factorize(ticks["symbol"])[0]
+    session, names = ticks["session"].to_numpy(np.int64), ticks["symbol"].array
+    symbol = names.codes if isinstance(names, pd.Categorical) else names.factorize()[0]
     starts = run_starts(session, symbol)
     again = np.zeros(len(ticks), bool)
     again[starts] = pd.MultiIndex.from_arrays([session[starts], symbol[starts]]).duplicated()
     advice = 'a session\'s rows must be together (mt.read_ticks(ticks.drop(columns="session")) '
     advice += "sorts and numbers them), but one starts again"
     _refuse(again, name, advice)
-    gaps = np.diff(time_ns(ticks)) * ~starts[1:]
+    gaps = np.diff(time_ns(ticks))
+    gaps[starts[1:]] = 0
     _refuse(
         np.r_[False, gaps < 0], name, "time goes backwards inside a session (mt.read_ticks sorts a table)"
     )
@@ -180,9 +188,11 @@ def check_ticks(table: Any, name: str = "ticks") -> pd.DataFrame:
     checked = ticks.copy(deep=False)
     if str(ticks["time"].dtype) != "datetime64[ns, UTC]":
         checked["time"] = utc_times(time_ns(ticks))
-    checked["session"] = _checked_sessions(checked, name)
-    for column in numbers:
-        values = _checked_numbers(ticks[column], name)
-        if values.dtype != ticks[column].dtype or column == "trade_sz":
+    with ThreadPoolExecutor(pa.cpu_count()) as workers:
+        each = workers.map if len(ticks) > 2**18 else map
+        columns = each(_checked_numbers, [ticks[column] for column in numbers], repeat(name))
+        found = {"session": _checked_sessions(checked, name), **dict(zip(numbers, columns, strict=True))}
+    for column, values in found.items():
+        if values.dtype != ticks[column].dtype or not np.may_share_memory(values, ticks[column].to_numpy()):
             checked[column] = values
     return checked

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['THRESHOLD', 'CLASSES', 'TARGETS', 'squared_error', 'Change', 'classify', 'Classes', 'Smoothed', 'Volatility',
            'Target', 'Column', 'Quantiles', 'check_quantiles', 'stored_labels', 'forecast_attrs', 'find_target',
-           'make_labels']
+           'make_labels', 'price_changes']
 
 # %% ../../nbs/features/270_targets.ipynb #2aa6143b
 from collections.abc import Iterable
@@ -20,7 +20,8 @@ from torch import Tensor
 from ..checks import check_number, duration_ns
 from ..data.bad_quotes import sound_mid
 from ..data.horizons import Horizon, check_horizons, price_change, rows_ahead
-from ..data.schema import MAX_MAGNITUDE, Floats, check_ticks, mid_price, session_starts
+from ..data.schema import MAX_MAGNITUDE, Floats, check_ticks, mid_price, session_starts, time_ns
+from ..engine import ma_core
 
 # %% ../../nbs/features/270_targets.ipynb #f02e7547
 THRESHOLD = 0.25
@@ -369,3 +370,12 @@ def make_labels(
         classes = target.classes(values, ticks, threshold)
         columns |= {target.names([horizon])[0]: values} if classes is None else {f"h{horizon}": classes}
     return pd.DataFrame(columns, ticks.index)
+
+# %% ../../nbs/features/270_targets.ipynb #25c5219e
+def price_changes(ticks: pd.DataFrame, horizons: Iterable[Horizon]) -> Floats:
+    "`price_change` of a checked tick table, as [tick, horizon]."
+    lengths = [
+        (each, False) if isinstance(each, int) else (duration_ns(each, "a horizon"), True)
+        for each in horizons
+    ]
+    return ma_core._mid_changes(time_ns(ticks), ticks["session"].to_numpy(), mid_price(ticks), lengths).T

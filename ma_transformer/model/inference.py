@@ -7,8 +7,11 @@ __all__ = ['Ints', 'NO_SIZES', 'history_start', 'NetworkRunner', 'lacks_sizes', 
 
 # %% ../../nbs/model/540_inference.ipynb #c2
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import reduce
+from itertools import pairwise, starmap
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,12 +19,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ..data.schema import mid_price, run_starts, time_ns
+from ..data.schema import Floats, mid_price, run_starts, time_ns
+from ..engine import SideStream
 from ..features.inputs import Features, Featurizer
 from .bundle import Bundle
-from .encoder import Stage
+from .encoder import Stage, Transformer
 from .mixers import Context, Reach
 from .network import Network
+from ..readers.tables.threads import prefetch
 
 # %% ../../nbs/model/540_inference.ipynb #a206838f
 Ints = NDArray[np.int64]
@@ -36,47 +41,75 @@ def history_start(reach: Reach, times: Ints, sessions: Ints, row: int) -> int:
     in_time = row if span is None else first + np.searchsorted(times[first:row], int(times[row]) - span)
     return max(min(row - ticks, int(in_time)), first)
 
-# %% ../../nbs/model/540_inference.ipynb #7a54a7f1
-_PIECE = 2**12
+# %% ../../nbs/model/540_inference.ipynb #8d676f97
+_TILE = 128
 
 
 class _StageRunner:
-    "Runs a stage on one run of rows after another, each as [rows, width]."
+    "Runs a stage on one run of rows after another, each as [rows, width]. `segments` never fall."
 
-    def __init__(self, stage: Stage) -> None:
-        self.stage, self.session = stage, None
+    def __init__(self, stage: Stage, piece: int) -> None:
+        self.stage, self.piece, self.segment = stage, piece, None
         self.state: Tensor | None = None
         self.held: tuple[Tensor, Ints, Ints] | None = None  # the rows that later ones can still reach
 
-    def __call__(self, h: Tensor, times: Ints, sessions: Ints) -> Tensor:
-        start, row, outputs = 0, 0, []
+    def __call__(self, h: Tensor, times: Ints, segments: Ints) -> Tensor:
+        held, outputs = self.held[0] if self.held else h[:0], []
         if self.held:
-            row, h = len(self.held[0]), torch.cat([self.held[0], h])
-            times, sessions = np.r_[self.held[1], times], np.r_[self.held[2], sessions]
-        while row < len(h):
-            start += history_start(self.stage.reach, times[start:], sessions[start:], row - start)
-            end = row + max(_PIECE, 2 * (row - start))
-            rows = h[start:end], times[start:end], sessions[start:end]
-            before = self.state if sessions[row] == self.session else None
-            out, self.state = self._piece(*rows, before, max(end - len(h), 0))
-            if end > len(h) and self.state is not None:  # the state to go on from is that before the padding
-                self.state = self._piece(*rows, before, 0)[1]
-            outputs.append(out[0, row - start : len(h) - start])
-            self.session, row = rows[2][-1], end
+            times, segments = np.r_[self.held[1], times], np.r_[self.held[2], segments]
+
+        def rows(start: int, end: int) -> tuple[Tensor, Ints, Ints]:
+            new = h[max(start - len(held), 0) : end - len(held)]
+            return (
+                torch.cat([held[start:], new]) if start < len(held) else new,
+                times[start:end],
+                segments[start:end],
+            )
+
+        start, row = 0, len(held)
+        while row < len(times):
+            start += self._history(times[start:], segments[start:], row - start)
+            end = start + self.piece * max(-(-3 * (row - start) // self.piece), 1)
+            piece, before = rows(start, end), self.state if segments[row] == self.segment else None
+            out, self.state = self._run(*piece, before, max(end - len(times), 0))
+            if end > len(times) and self.state is not None:  # go on from the state before the padding
+                self.state = self._run(*piece, before, 0)[1]
+            outputs.append(out[0, row - start : len(times) - start])
+            self.segment, row = piece[2][-1], end
         if self.stage.reach != (0, None):
-            start += history_start(self.stage.reach, times[start:], sessions[start:], len(h) - 1 - start)
-            self.held = h[start:].clone(), times[start:].copy(), sessions[start:].copy()
+            start += self._history(times[start:], segments[start:], len(times) - 1 - start)
+            kept = rows(start, len(times))
+            self.held = kept[0].clone(), kept[1].copy(), kept[2].copy()
         return torch.cat(outputs)
 
-    def _piece(
-        self, h: Tensor, times: Ints, sessions: Ints, state: Tensor | None, padding: int
-    ) -> tuple[Tensor, Tensor | None]:
-        segments = np.pad(run_starts(sessions), (0, padding), constant_values=True).cumsum()
-        times = np.pad(times, (0, padding), "edge")
-        context = Context(*(torch.as_tensor(values[None], device=h.device) for values in (times, segments)))
-        return self.stage.run(torch.nn.functional.pad(h, (0, 0, 0, padding))[None], context, state)
+    def _history(self, times: Ints, segments: Ints, row: int) -> int:
+        start = history_start(self.stage.reach, times, segments, row)
+        return start if self.stage.reach == (0, None) else start // _TILE * _TILE
 
-# %% ../../nbs/model/540_inference.ipynb #bce30775
+    def _run(
+        self, h: Tensor, times: Ints, segments: Ints, state: Tensor | None, padding: int
+    ) -> tuple[Tensor, Tensor | None]:
+        if padding:
+            h, times = torch.nn.functional.pad(h, (0, 0, 0, padding)), np.pad(times, (0, padding), "edge")
+            segments = np.r_[segments, segments[-1] + 1 + np.arange(padding) // _TILE]
+        context = Context(*(torch.tensor(values[None], device=h.device) for values in (times, segments)))
+        return self.stage.run(h[None], context, state)
+
+# %% ../../nbs/model/540_inference.ipynb #32f040b1
+_PIECE, _GPU_PIECE, _SESSIONS_AT_ONCE = 2**12, 2**17 + 2**10, 1024
+
+
+def _paths(network: Network) -> list[list[Stage]]:
+    "Runs of stages, whose outputs add up to the network's."
+    stages, path = network.encoder.stages(), network.linear
+    if all(stage.reach and stage.reach[1] is None and not stage.memory for stage in stages):
+        reach = max([sum(stage.reach[0] for stage in stages if stage.reach), *path.lags])
+        if reach <= _PIECE // 8:
+            return [[Stage(lambda x, context, _: (network(x, *context), None), (reach, None))]]
+    linear = Stage(lambda x, context, _: (path(x, context.segments), None), (max(path.lags, default=0), None))
+    return [[*stages, Stage(lambda h, *_: (network.head(h), None))], [linear]]
+
+
 @contextmanager
 def _in_float32() -> Iterator[None]:
     "A caller's autocast must not change a forecast."
@@ -85,21 +118,41 @@ def _in_float32() -> Iterator[None]:
 
 
 class NetworkRunner:
-    "Gives a network's outputs for one run of rows after another, as [rows, outputs] on the CPU."
+    "Gives a network's outputs for one run of rows after another, as [rows, outputs] on its device."
 
     def __init__(self, network: Network) -> None:
-        head, path = Stage(lambda h, *_: (network.head(h), None)), network.linear
         self.device = network.head.weight.device
-        self.deep = [_StageRunner(stage) for stage in (*network.encoder.stages(), head)]
-        reach = max(path.lags, default=0), None
-        self.linear = _StageRunner(Stage(lambda x, context, _: (path(x, context.segments), None), reach))
+        piece = (
+            _GPU_PIECE if self.device.type == "cuda" and isinstance(network.encoder, Transformer) else _PIECE
+        )
+        self._paths = [[_StageRunner(stage, piece) for stage in stages] for stages in _paths(network)]
+        self._session, self._segment, self._rows = None, 0, 0  # of the last row; the rows so far, fillers too
 
     @_in_float32()
-    def __call__(self, x: NDArray[np.float32], times: Ints, sessions: Ints) -> Tensor:
-        h = inputs = torch.as_tensor(x, device=self.device)
-        for runner in self.deep:
-            h = runner(h, times, sessions)
-        return (h + self.linear(inputs, times, sessions)).cpu()
+    def __call__(self, x: Tensor | NDArray[np.float32], times: Ints, sessions: Ints) -> Tensor:
+        x, starts = torch.as_tensor(x, dtype=torch.float32, device=self.device), run_starts(sessions)
+        starts[0], self._session = sessions[0] != self._session, sessions[-1]
+        cuts = [0, *np.flatnonzero(starts)[_SESSIONS_AT_ONCE::_SESSIONS_AT_ONCE], len(x)]
+        return torch.cat([self._aligned(x[a:b], times[a:b], starts[a:b]) for a, b in pairwise(cuts)])
+
+    def _aligned(self, x: Tensor, times: Ints, starts: NDArray[np.bool_]) -> Tensor:
+        "Fills the rows before each session up to a whole tile, with copies that are a segment of their own."
+        firsts = np.flatnonzero(starts)
+        gaps, numbers = -np.diff(firsts, prepend=-self._rows) % _TILE, np.arange(2 * len(firsts) + 1)
+        lengths = np.diff(firsts, prepend=0, append=len(x))
+        lengths = np.insert(lengths, np.arange(1, len(lengths)), gaps)
+        segments = np.repeat(self._segment + numbers, lengths)
+        self._segment, self._rows = segments[-1], self._rows + len(segments)
+        if not gaps.any():
+            return self._run(x, times, segments)
+        real = np.repeat(numbers % 2 == 0, lengths)
+        source = real.cumsum() - real
+        out = self._run(x.index_select(0, torch.as_tensor(source, device=x.device)), times[source], segments)
+        return out.index_select(0, torch.as_tensor(np.flatnonzero(real), device=x.device))
+
+    def _run(self, x: Tensor, times: Ints, segments: Ints) -> Tensor:
+        outputs = [reduce(lambda h, runner: runner(h, times, segments), path, x) for path in self._paths]
+        return reduce(torch.add, outputs)
 
 # %% ../../nbs/model/540_inference.ipynb #c7
 NO_SIZES = "the model was trained on a book with sizes, and these ticks have none"
@@ -115,11 +168,21 @@ def predict_tables(
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     "Each of a run of checked tables, with its forecast. A session may go on from one table to the next."
     featurizer, run, target = Featurizer(model.features), NetworkRunner(model.network), model.target
-    for table in tables:
-        x, unit = featurizer(table)
+    stream = SideStream(run.device)
+    ahead: Callable[[Iterator[Any]], Iterator[Any]] = prefetch if run.device.type == "cuda" else iter
+
+    def inputs(table: pd.DataFrame) -> tuple[pd.DataFrame, Floats, Tensor]:
+        x, unit = stream.using(featurizer.on)(run.device, table)
+        stream.hand_over(x)
+        return table, unit, x
+
+    def outputs(table: pd.DataFrame, unit: Floats, x: Tensor) -> tuple[pd.DataFrame, Floats, Floats]:
+        out = run(x, time_ns(table), table["session"].to_numpy())
+        return table, unit, out.T.contiguous().cpu().numpy().T.astype(np.float64)  # NumPy is faster by column
+
+    for table, unit, out in ahead(starmap(outputs, ahead(map(inputs, tables)))):
         if lacks_sizes(model.features, table):
             warnings.warn(NO_SIZES, stacklevel=2)
-        out = run(x, time_ns(table), table["session"].to_numpy()).double().numpy()
         out = out.reshape(len(out), len(model.horizons), -1)
         forecast = target.decode(out, np.array(model.scales)[:, None], unit[:, None, None])
         yield table, pd.DataFrame(forecast.reshape(len(out), -1), table.index, target.names(model.horizons))

@@ -28,7 +28,8 @@ from ..features.targets import Change, Target, find_target, forecast_attrs
 from ..model.config import ModelConfig
 from .deeplob import fit_deeplob
 from ..train.overlap import warn_of_overlap
-from ..train.pools import POOL_ROWS, Pools
+from ..train.plan import POOL_ROWS
+from ..train.pools import Pools
 from ..train.start import Start
 from ..train.task import Examples, Task, fit_task
 

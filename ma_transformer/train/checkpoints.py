@@ -9,7 +9,6 @@ __all__ = ['name_run', 'save_checkpoint', 'Checkpoint', 'read_checkpoint']
 import hashlib
 import json
 import os
-from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -25,21 +24,35 @@ from ..model import version_1
 from ..model.config import ModelConfig
 from ..model.container import read_tensors, write_tensors
 from ..model.network import Network, Taps, choose_taps
+from .loader import Loader
+from .rounds import Rounds
 from .trainer import Trainer, broadcast, process_rank
 
-# %% ../../nbs/train/575_checkpoints.ipynb #c4
+# %% ../../nbs/train/575_checkpoints.ipynb #9e6b0092
+def _hash_ticks(digest: Any, table: pd.DataFrame, columns: list[str]) -> str:
+    digest.update(np.stack([time_ns(table), table["session"].to_numpy(np.int64)]).data)
+    for name in columns:  # no value is infinite, and NaN has many spellings
+        digest.update(np.fmin(read_columns(table, [name]), np.inf).data)
+    return str(digest.hexdigest())
+
+
 def name_run(
-    config: ModelConfig, settings: dict[str, Any], columns: list[str], tables: Iterable[pd.DataFrame]
-) -> str:
-    "A hash of the settings, which are JSON values, and of the times, sessions and `columns` of the tables."
-    usual = ModelConfig().to_dict()
+    config: ModelConfig, settings: dict[str, Any], columns: list[str], loader: Loader, valid: pd.DataFrame
+) -> dict[str, str]:
+    "Hashes of the settings, which are JSON values, and of the times, sessions and `columns` of the ticks."
+    usual, plan = ModelConfig().to_dict(), loader.plan
     chosen = {name: value for name, value in config.to_dict().items() if value != usual[name]}
+    settings = settings | {name: getattr(plan, name) for name in ("seed", "batch_ticks", "learning_rate")}
+    settings |= {"ticks": loader.rows, "rounds": plan.epochs * loader.count}
     digest = hashlib.sha256(json.dumps([chosen, settings, columns], sort_keys=True).encode())
-    for table in tables:
-        digest.update(np.stack([time_ns(table), table["session"].to_numpy(np.int64)]).data)
-        for name in columns:  # no value is infinite, and NaN has many spellings
-            digest.update(np.nan_to_num(read_columns(table, [name]), nan=np.inf).data)
-    return digest.hexdigest()
+    _, run = (_hash_ticks(digest, table, columns) for table in (loader.first, valid))
+
+    if plan.pieces > 1:
+        pieces = loader.map(lambda table, _: _hash_ticks(hashlib.sha256(), table, columns))
+    else:
+        others = (loader.train.pool(n, rows=plan.pool_rows) for n in range(1, loader.count))
+        pieces = [_hash_ticks(hashlib.sha256(), table, columns) for table in others]
+    return {"run": run, "pieces": hashlib.sha256("".join(pieces).encode()).hexdigest()}
 
 # %% ../../nbs/train/575_checkpoints.ipynb #16787072
 _VERSION = 2
@@ -49,19 +62,18 @@ def _networks(trainer: Trainer) -> dict[str, Network]:
     return {"learner.network.": trainer.network, "average.": trainer.average, "best.": trainer.best}
 
 
-def save_checkpoint(
-    trainer: Trainer, path: str | os.PathLike[str], run: str, history: list[dict[str, Any]]
-) -> None:
+def save_checkpoint(rounds: Rounds, path: str | os.PathLike[str], run: dict[str, str]) -> None:
     "Write the checkpoint, whole or not at all, if this is the first process."
-    tensors: dict[str, Tensor] = {}
+    trainer, tensors = rounds.trainer, {"ridge": rounds.ridge.sums}
     for prefix, network in _networks(trainer).items():
         tensors |= {prefix + name: tensor for name, tensor in network.stored_tensors().items()}
     tensors |= {f"optimizer.{name}": tensor for name, tensor in trainer.optimizer.stored_tensors().items()}
     if process_rank()[0] == 0:
         description = {
-            "run": run,
+            **run,
+            "plan": rounds.loader.plan.defaults(),
             "steps": trainer.steps,
-            "history": history,
+            "history": rounds.history,
             "features": asdict(trainer.task.features),
             "taps": {"lags": trainer.best.linear.lags, "inputs": trainer.best.linear.tapped},
         }
@@ -69,8 +81,19 @@ def save_checkpoint(
 
 
 class Checkpoint(NamedTuple):
+    path: Path
     description: dict[str, Any]
     tensors: dict[str, Tensor]
+
+    def defaults(self, rows: int) -> dict[str, Any]:
+        "Of its plan, for so many training ticks."
+        return dict(self.description.get("plan") or version_1.plan_of_version_1(rows))
+
+    def check(self, run: dict[str, str]) -> None:
+        if any(self.description.get(name, value) != value for name, value in run.items()):
+            raise ValueError(
+                f"{self.path} is the checkpoint of other ticks or settings; delete it, or name another file"
+            )
 
     def inputs(self, config: ModelConfig, book: Features, train: pd.DataFrame) -> tuple[Features, Taps]:
         "What its weights read. Version 1 did not store that, so it is fitted again, for a book like `book`."
@@ -79,13 +102,14 @@ class Checkpoint(NamedTuple):
             return features, choose_taps(config, features, version_1.TAPPED)
         return Features.from_dict(self.description["features"]), Taps(**self.description["taps"])
 
-    def resume(self, trainer: Trainer) -> list[dict[str, Any]]:
-        "Give the trainer its weights and its optimiser's state. Returns the history so far."
+    def resume(self, rounds: Rounds) -> None:
+        "Take up the weights, the optimiser's state, the ridge and the history."
+        trainer, rounds.history = rounds.trainer, list(self.description["history"])
+        rounds.ridge.sums.copy_(self.tensors.get("ridge", rounds.ridge.sums))
         for prefix, network in _networks(trainer).items():
             network.load_stored(self._under(prefix))
         trainer.steps = self.description["steps"]
         trainer.optimizer.load_stored(self._under("optimizer."), trainer.steps)
-        return list(self.description["history"])
 
     def _under(self, prefix: str) -> dict[str, Tensor]:
         return {
@@ -93,13 +117,7 @@ class Checkpoint(NamedTuple):
         }
 
 
-def read_checkpoint(path: str | os.PathLike[str], run: str) -> Checkpoint | None:
-    "The checkpoint of this run, if there is a file at `path`."
-    if not broadcast(Path(path).exists()):
-        return None
-    checkpoint = Checkpoint(*read_tensors(path, "checkpoint", _VERSION))
-    if checkpoint.description["run"] != run:
-        raise ValueError(
-            f"{path} is the checkpoint of other ticks or settings; delete it, or name another file"
-        )
-    return checkpoint
+def read_checkpoint(path: str | os.PathLike[str]) -> Checkpoint | None:
+    "The checkpoint at `path`, if there is a file."
+    exists = broadcast(Path(path).exists())
+    return Checkpoint(Path(path), *read_tensors(path, "checkpoint", _VERSION)) if exists else None

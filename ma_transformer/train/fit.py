@@ -5,157 +5,37 @@
 # %% auto #0
 __all__ = ['fit']
 
-# %% ../../nbs/train/550_fit.ipynb #c2
-import math
+# %% ../../nbs/train/550_fit.ipynb #77883143
 import os
 import sys
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 from tqdm import tqdm
 
 from ..attn.dispatch import backends, last_backend
-from ..checks import check_count, check_number, check_seed
 from ..data.folder import TickFolder
 from ..data.horizons import Horizon, check_horizons
 from ..data.schema import is_simulated
-from ..features.scalers import fit_scalers
 from ..features.signals import Signal
 from ..features.targets import Target, find_target, stored_labels
 from ..forecaster import Forecaster
 from ..model.config import ModelConfig, layer_mixers
 from ..model.container import check_path
-from ..model.inference import NetworkRunner
 from ..model.network import Network
 from ..model.own import Factory, OwnEncoder
-from .batches import batches, crop_length, crop_rows
-from .blend import blend, blend_parts, fit_blend, fit_ridge, ticks_per_observation
 from .checkpoints import name_run, read_checkpoint, save_checkpoint
+from .loader import Loader
 from .overlap import warn_of_overlap
+from .plan import make_plan
 from .pools import Pools
-from .start import Start, check_start
-from .task import Examples, Task, fit_task
-from .trainer import Trainer, broadcast, join_processes, process_rank
-
-# %% ../../nbs/train/550_fit.ipynb #c4
-_TICKS_TO_SEE, _MOST_EPOCHS, _VALID_ROWS = 2_500_000, 14, 2**17
-_LOSS_NOISE = 0.15  # of one observation's loss, between one round and another
-
-
-class _Plan(NamedTuple):
-    "The settings of `fit` that say how to train, once checked."
-
-    rounds: int
-    seed: int
-    batch_ticks: int
-    learning_rate: float
-
-
-def _plan(pools: Pools, epochs: int | None, seed: int, batch_ticks: int, learning_rate: float) -> _Plan:
-    if epochs is None:
-        epochs = min(max(round(_TICKS_TO_SEE / pools.rows), 1), _MOST_EPOCHS)
-    return _Plan(
-        check_count(epochs, "epochs") * pools.count,
-        check_seed(seed),
-        check_count(batch_ticks, "batch_ticks"),
-        check_number(learning_rate, "learning_rate", positive=True),
-    )
-
-
-def _rate_share(step: int, done: float) -> float:
-    return min((step + 1) / 20, 1.0, 2 * (1 - done))
-
-
-def _last_kept(history: list[dict[str, Any]]) -> int:
-    return max((n for n, entry in enumerate(history) if entry["kept"]), default=0)
-
-
-def _warn_if_collapsed(task: Task, out: Tensor) -> None:
-    for what, calls in task.target.collapsed(out.unflatten(1, (len(task.horizons), -1))).items():
-        stuck = [
-            f"h{horizon}" for n, horizon in enumerate(task.horizons) if (calls[:, n] == calls[0, n]).all()
-        ]
-        if stuck:
-            message = (
-                f"the forecast of {', '.join(stuck)} has collapsed to one {what} on the validation ticks"
-            )
-            warnings.warn(message, stacklevel=4)
-
-# %% ../../nbs/train/550_fit.ipynb #c6
-class _Fit:
-    "The state of one call of `fit`."
-
-    def __init__(
-        self,
-        task: Task,
-        network: Network,
-        start: Start,
-        sample: Examples,
-        valid: Examples,
-        device: torch.device,
-    ) -> None:
-        self.task, self.dropout, self.valid, self.device = task, start.config.dropout, valid, device
-        if valid.labels.isnan().all():
-            raise ValueError(
-                f"too few ticks to validate on: none of {len(valid.x):,} has a label at any horizon"
-            )
-        network.head.bias.data[len(task.scales) :] = task.target.first_bias(sample.labels).flatten()
-        self.ridge = fit_ridge(task, network.linear, sample, start.ridge(task))
-        self.ridge_out = network.linear.regressors(valid.x[None], valid.sessions[None])[0] @ self.ridge
-        self.trainer, self.crop = Trainer(network, task, device), crop_length(network.encoder, sample)
-        self.noise = _LOSS_NOISE * math.sqrt(ticks_per_observation(task).mean() / len(valid.x))
-
-    def outputs(self, network: Network) -> Tensor:
-        return NetworkRunner(network)(
-            self.valid.x.numpy(), self.valid.times.numpy(), self.valid.sessions.numpy()
-        )
-
-    def learn(self, pool: Examples, number: int, plan: _Plan, bar: Any) -> float:
-        "Train on the pool of one round, and return the mean loss."
-        rng, total = np.random.default_rng([plan.seed, number]), torch.zeros((), device=self.device)
-        crops = crop_rows(len(pool.x), self.crop, plan.batch_ticks, rng)
-        pool = Examples(*(values.to(self.device) for values in pool))
-        for step, batch in enumerate(batches(pool, crops, self.task, self.dropout, rng)):
-            done = (number + step / len(crops)) / plan.rounds
-            total += self.trainer.step(batch, plan.learning_rate * _rate_share(self.trainer.steps, done))
-            bar.update(done - bar.n)
-        return float(total) / len(crops)
-
-    def score(self, train_loss: float, epoch: float, history: list[dict[str, Any]]) -> dict[str, Any]:
-        "The entry of the history for the weights as they stand."
-        out = self.outputs(self.trainer.average)
-        if not (math.isfinite(train_loss) and out.isfinite().all()):
-            raise FloatingPointError(
-                f"the loss is not finite in epoch {math.ceil(epoch)}; try a lower learning_rate"
-            )
-        weights, loss = broadcast(
-            fit_blend(self.task, blend_parts(self.task, out, self.ridge_out), self.valid.labels)
-        )
-        kept = all(loss <= entry["valid_loss"] + self.noise for entry in history)
-        return {"epoch": epoch, "train_loss": train_loss, "valid_loss": loss, "kept": kept, "blend": weights}
-
-    def blended(self, weights: list[list[float]]) -> Network:
-        "The kept network, with the blend folded into its head and its linear path."
-        network, task = self.trainer.best, self.task
-        head = torch.cat([network.head.weight.T, network.head.bias[None]]).cpu()
-        deep, linear = (
-            blend(blend_parts(task, *pair), torch.tensor(weights)).flatten(1).T.to(self.device)
-            for pair in (
-                (head, head.new_zeros(head.shape)),
-                (head.new_zeros(len(self.ridge), task.outputs), self.ridge),
-            )
-        )
-        network.head.weight.data, network.head.bias.data = deep[:, :-1].contiguous(), deep[:, -1].clone()
-        centres = torch.tensor(task.centres[: len(task.horizons)], device=self.device)
-        network.head.bias.data += centres.repeat_interleave(len(task.target.suffixes))
-        network.head.out_features, network.linear.weight = len(deep), linear.contiguous()
-        return network
+from .rounds import Rounds
+from .start import check_start
+from .task import Task
+from .trainer import join_processes, process_rank
 
 # %% ../../nbs/train/550_fit.ipynb #c8
 @contextmanager
@@ -192,15 +72,6 @@ def _machinery(device: torch.device, config: ModelConfig, network: Network) -> d
         "processes": process_rank()[1],
     }
 
-
-def _training(history: list[dict[str, Any]]) -> dict[str, Any]:
-    best, curve = history[_last_kept(history)], ("epoch", "train_loss", "valid_loss")
-    return {
-        "best_epoch": best["epoch"],
-        "blend": best["blend"],
-        "history": [{name: entry[name] for name in curve} for entry in history],
-    }
-
 # %% ../../nbs/train/550_fit.ipynb #c10
 @_usual_torch()
 def fit(
@@ -219,8 +90,8 @@ def fit(
     seed: int = 0,
     device: str | torch.device = "auto",
     checkpoint: str | os.PathLike[str] | None = None,
-    batch_ticks: int = 1024,
-    learning_rate: float = 2e-3,
+    batch_ticks: int | None = None,
+    learning_rate: float | None = None,
     progress: bool | None = None,
 ) -> Forecaster:
     """Train a model to forecast the change of the mid, or another target, at each horizon.
@@ -252,7 +123,7 @@ def fit(
     init
         An earlier model to carry on from, with its weights, features and config.
     epochs
-        The most passes over the training ticks. By default up to 14, to see about 2.5 million ticks.
+        The most passes over the training ticks. By default from 14 for a small table to 1 for a huge one.
     seed
         The same seed gives the same model on the same machine.
     device
@@ -260,9 +131,10 @@ def fit(
     checkpoint
         A file that is written as the fit goes on. If it exists, the fit resumes from it.
     batch_ticks
-        The ticks in each step, over all processes together.
+        The ticks in each step, over all processes together. By default 1,024, and more for a table of over
+        half a million ticks.
     learning_rate
-        The peak rate of AdamW.
+        The peak rate of AdamW. By default 0.002, and more for the larger batches of a large table.
     progress
         Whether to show a bar. By default one is shown in a terminal or a notebook.
     """
@@ -275,57 +147,37 @@ def fit(
     start = check_start(config, features, drop, network, init)
     config = start.config
     checkpoint = None if checkpoint is None else check_path(checkpoint, "checkpoint")
-    pools, valid_pools = Pools(train, "train"), Pools(valid, "valid", _VALID_ROWS)
-    plan, device = _plan(pools, epochs, seed, batch_ticks, learning_rate), join_processes(device)
+    pools, valid_pools, device = Pools(train, "train"), Pools(valid, "valid"), join_processes(device)
+    saved = read_checkpoint(checkpoint) if checkpoint else None
+    given = {"epochs": epochs, "batch_ticks": batch_ticks, "learning_rate": learning_rate, "seed": seed}
+    plan = make_plan(pools.rows, device, saved.defaults(pools.rows) if saved else None, **given)
     warn_of_overlap(3, train=pools.ticks, valid=valid_pools.ticks)
 
-    tables = pools.pool(), valid_pools.pool()
-    book = start.features(tables[0], target)
-    settings = {"horizons": horizons, "labels": stored_labels(labels), "ticks": pools.rows, **plan._asdict()}
-    settings |= start.settings() | ({"quantiles": target.quantiles} if target.quantiles else {})
-    run = name_run(config, settings, [*book.columns, *target.columns], tables) if checkpoint else ""
-    saved = read_checkpoint(checkpoint, run) if checkpoint else None
-    inputs, taps = (
-        saved.inputs(config, book, tables[0])
-        if saved
-        else (book if init else fit_scalers(book, tables[0]), None)
+    loader, held_out = Loader(pools, plan, device), valid_pools.pool(rows=plan.valid_rows)
+    inputs, taps = start.features(loader.specimen(), target), None
+    settings = {"horizons": horizons, "labels": stored_labels(labels), **start.settings()}
+    settings |= {"quantiles": target.quantiles} if target.quantiles else {}
+    run = (
+        name_run(config, settings, [*inputs.columns, *target.columns], loader, held_out) if checkpoint else {}
     )
-    task = fit_task(tables[0], inputs, horizons, target)
-    pool, held_out = map(task.examples, tables)
-    del tables
-    state = _Fit(task, start.network(task, plan.seed, taps), start, pool, held_out, device)
-    history = saved.resume(state.trainer) if saved else []
-    patience = max(plan.rounds // 3, 4)
+    if saved:
+        saved.check(run)
+        inputs, taps = saved.inputs(config, inputs, loader.first)
+    task = loader.fit_task(Task(inputs, horizons, target), scale_inputs=not (saved or init))
+    rounds = Rounds(
+        task, start.network(task, plan.seed, taps), start, loader, task.examples(held_out, device)
+    )
+    if saved:
+        saved.resume(rounds)
+
     with _progress_bar(progress) as bar:
-        while (number := len(history)) < plan.rounds and number - _last_kept(history) <= patience:
-            if pools.count > 1:
-                del pool  # so that two are never in memory
-                pool = task.examples(pools.pool(number % pools.count, (plan.seed, number // pools.count)))
-            entry = state.score(state.learn(pool, number, plan, bar), (number + 1) / pools.count, history)
-            history.append(entry)
-            if entry["kept"]:
-                state.trainer.keep()
+        for entry in rounds.run(lambda done: bar.update(done - bar.n)):
             if checkpoint:
-                save_checkpoint(state.trainer, checkpoint, run, history)
+                save_checkpoint(rounds, checkpoint, run)
             bar.set_postfix_str(f"epoch {entry['epoch']:.3g}, validation loss {entry['valid_loss']:.4f}")
         bar.update(1 - bar.n)
-
-    training = {
-        "ticks": pools.rows,
-        "simulated": is_simulated(train),
-        "seed": plan.seed,
-        **_training(history),
-    }
-    trained = state.blended(training["blend"])
-    _warn_if_collapsed(task, state.outputs(trained))
-    training |= _machinery(device, config, trained) | {"layers": state.trainer.layers}
-    return Forecaster(
-        config,
-        task.features,
-        horizons,
-        labels,
-        task.scales[: len(horizons)],
-        trained,
-        training,
-        target.quantiles,
-    )
+    trained, course = rounds.finish()
+    training = {"ticks": pools.rows, "simulated": is_simulated(pools.ticks)}
+    training |= {name: getattr(plan, name) for name in given} | course | _machinery(device, config, trained)
+    scales = task.scales[: len(horizons)]
+    return Forecaster(config, task.features, horizons, labels, scales, trained, training, target.quantiles)

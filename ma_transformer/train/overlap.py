@@ -22,7 +22,7 @@ def _stretches(ticks: pd.DataFrame | TickFolder) -> pd.DataFrame:
         first, last = ticks.span
         return pd.DataFrame({"symbol": ticks.symbols, "first": first.value, "last": last.value})
     times, starts = time_ns(ticks), session_starts(ticks)
-    symbols = [str(symbol) for symbol in ticks["symbol"][starts]]
+    symbols = [str(symbol) for symbol in ticks["symbol"].iloc[np.flatnonzero(starts)]]
     return pd.DataFrame({"symbol": symbols, "first": times[starts], "last": times[np.roll(starts, -1)]})
 
 
@@ -38,10 +38,15 @@ def _overlap(one: pd.DataFrame, other: pd.DataFrame) -> tuple[str, int, int] | N
     return None
 
 
+def _first_after(ticks: pd.DataFrame | TickFolder, time: int) -> pd.DataFrame:
+    if isinstance(ticks, TickFolder):
+        return between(ticks, time + 1, None)[:1000]
+    return ticks.iloc[np.flatnonzero(time_ns(ticks) > time)[:1000]]
+
+
 def _share_ticks(one: pd.DataFrame | TickFolder, other: pd.DataFrame | TickFolder, start: int) -> bool:
-    keys = ["time", *book_columns(1)]
-    ours, theirs = (between(part, start + 1, None) for part in (one, other))  # type: ignore[type-var]
-    return bool(len(ours) and len(theirs) and len(ours[:1000][keys].merge(theirs[:1000][keys])))
+    keys, (ours, theirs) = ["time", *book_columns(1)], (_first_after(part, start) for part in (one, other))
+    return bool(len(ours) and len(theirs) and len(ours[keys].merge(theirs[keys])))
 
 
 def warn_of_overlap(stacklevel: int, **parts: pd.DataFrame | TickFolder) -> None:

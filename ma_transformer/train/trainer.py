@@ -116,7 +116,7 @@ class Trainer:
 
     def __init__(self, network: Network, task: Task, device: torch.device) -> None:
         self.network, self.task, self.steps = network.to(device), task, 0
-        self._rank, self._processes = process_rank()
+        self._processes = process_rank()[1]
         for tensor in network.state_dict().values() if self._processes > 1 else ():
             dist.broadcast(tensor, 0)
         self.average, self.best = (copy.deepcopy(network).eval().requires_grad_(False) for _ in range(2))
@@ -131,7 +131,7 @@ class Trainer:
         self.optimizer.rate.fill_(rate)
         self.steps += 1
         if self._processes > 1:
-            loss = self._update_together(Examples(*(each[self._rank :: self._processes] for each in batch)))
+            loss = self._update_together(batch)
         elif self.network.encoder.capturable:
             loss = self.graphed(self._update, *batch)
         else:

@@ -1,14 +1,16 @@
 """Models of every kind as version 1 stored them, with what they forecast then on simulated ticks.
 
 Each has a snapshot of its stream after 150 test ticks. `midway` is a checkpoint after two of four epochs.
+`large` is one after the first of two pools.
 """
 
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
-from markets import gap
+from markets import book, gap
 
 import ma_transformer as mt
 from ma_transformer.features import signals
@@ -62,3 +64,13 @@ def test_a_fit_goes_on_from_the_middle_to_the_model_that_it_would_have_made(tmp_
     checkpoint = shutil.copy(STORED / "midway.checkpoint", tmp_path)
     model = mt.fit(TRAIN, VALID, (5, "2s"), config=config, checkpoint=checkpoint, **settings)
     assert_same(model.predict(TEST), expected("midway"))
+
+
+def test_a_fit_of_a_large_table_goes_on_from_its_first_pool(tmp_path):
+    rows = np.arange(532_000)
+    ticks = book(100 + (rows * rows // 977 % 11 + rows // 7 % 5) / 100, size=np.nan)
+    checkpoint = shutil.copy(STORED / "large.checkpoint", tmp_path)
+    config = mt.ModelConfig(width=8, layers=1, heads=1, ff_mult=1)
+    settings = {"epochs": 1, "batch_ticks": 16384, "device": "cpu", "checkpoint": checkpoint}
+    model = mt.fit(ticks[:530_000], ticks[530_000:], 5, config=config, **settings)
+    assert_same(model.predict(ticks[-200:]), pd.read_parquet(STORED / "large.parquet"))

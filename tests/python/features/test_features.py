@@ -6,10 +6,12 @@ import pytest
 from markets import book, other_future, scaled, without_side
 
 import ma_transformer as mt
+from ma_transformer.data.horizons import price_change
 from ma_transformer.engine import ma_core
 from ma_transformer.features.inputs import Featurizer, Input
 from ma_transformer.features.reference import reference_averages, reference_inputs
 from ma_transformer.features.scalers import choose_features, fit_features, with_scalers
+from ma_transformer.features.targets import price_changes
 
 TICKS = mt.simulate_ticks(3000, sessions=2)
 FEATURES = fit_features(TICKS)
@@ -114,6 +116,13 @@ def test_scalers_from_several_tables_are_the_mean_and_the_root_mean_square_of_al
     assert inputs["flow"].centre == 0
     sizes = np.sqrt((reference_averages(features, ticks)[0] ** 2).mean(0))
     np.testing.assert_allclose([item.gain for item in features.inputs], 1 / sizes, rtol=1e-8)
+
+
+def test_the_engine_gives_the_changes_of_the_reference():
+    ticks, horizons = rough(1), [1, 2, 50, 5000, "1ns", "100ms", "10s", "1h"]
+    ticks["time"] = ticks["time"].dt.floor("100ms")  # so that stamps tie, and horizons end on one
+    expected = np.column_stack([price_change(ticks, horizon) for horizon in horizons])
+    np.testing.assert_array_equal(price_changes(ticks, horizons), expected)
 
 
 def test_later_ticks_change_no_earlier_input():

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from markets import ic, other_future, scaled, small_model, without_side
+from markets import ic, other_future, random_model, scaled, small_model, without_side
 
 import ma_transformer as mt
 from ma_transformer import forecaster
@@ -121,3 +121,11 @@ def test_a_model_that_reads_sizes_warns_of_ticks_without_any(size):
     ticks = mt.simulate_ticks(200)
     with pytest.warns(UserWarning, match="these ticks have none"):
         small_model().predict(ticks.assign(**dict.fromkeys(ticks.filter(like="_sz_"), size)))
+
+
+@pytest.mark.parametrize("kept", [1, 333, 1024])
+def test_no_bit_of_a_forecast_depends_on_the_ticks_of_another_session(kept, monkeypatch):
+    monkeypatch.setattr("ma_transformer.forecaster._TABLE", 3000)
+    ticks = mt.simulate_ticks(10_000, symbols=2)
+    model = random_model(ticks)
+    assert model.predict(ticks.drop(range(kept, 5000)))[kept:].equals(model.predict(ticks)[5000:])

@@ -9,7 +9,8 @@ from markets import TINY, book, change_task, ic, quick_fit, random_walk, scaled,
 import ma_transformer as mt
 from ma_transformer.data.simulate import best_score
 from ma_transformer.model.encoder import Transformer
-from ma_transformer.train import batches, pools
+from ma_transformer.train import batches, plan
+from ma_transformer.train.loader import Pool
 from ma_transformer.train.trainer import Trainer
 
 TICKS = mt.simulate_ticks(6000)
@@ -18,6 +19,10 @@ TICKS = mt.simulate_ticks(6000)
 @functools.cache
 def usual():
     return quick_fit(TICKS)
+
+
+def rows_of(crops, size):
+    return (crops.starts[:, None] + np.arange(crops.length)) % size
 
 
 def same_weights(a, b):
@@ -154,9 +159,9 @@ def test_training_stops_early_once_validation_gains_no_more():
     assert model.training["best_epoch"] + 20 == len(model.history) < 60
 
 
-@pytest.mark.parametrize("pool_rows", [pools.POOL_ROWS, 2048])
+@pytest.mark.parametrize("pool_rows", [plan.POOL_ROWS, 2048])
 def test_a_checkpoint_resumes_to_the_same_model(pool_rows, tmp_path, monkeypatch):
-    monkeypatch.setattr(pools, "POOL_ROWS", pool_rows)
+    monkeypatch.setattr(plan, "POOL_ROWS", pool_rows)
     step, steps, path = Trainer.step, [], tmp_path / "checkpoint"
 
     def counted(self, *arguments):
@@ -196,7 +201,10 @@ def test_an_epoch_shows_each_tick_once_whatever_the_context(before):
     ticks = mt.simulate_ticks(25_600, levels=1)
     pool = change_task(ticks).examples(ticks)
     length = batches.crop_length(Transformer(mt.ModelConfig(pattern=mt.Window(before)), 1), pool)
-    crops = batches.crop_rows(len(ticks), length, 1024, np.random.default_rng(0))
+    crops = [
+        rows_of(each, len(ticks))
+        for each in batches.cut_crops([len(ticks)], length, 1024, np.random.default_rng(0))
+    ]
     assert len(pool.x) == len(ticks) and max(rows.shape[1] for rows in crops) == length > before
     assert sorted(np.concatenate(crops, axis=None)) == list(range(len(ticks)))
     assert max(rows.size for rows in crops) <= max(length, 1024)
@@ -207,8 +215,11 @@ def test_a_batch_holds_its_rows_or_their_mirror_image(at_once, monkeypatch):
     monkeypatch.setitem(batches._TICKS_AT_ONCE, "cpu", at_once)
     task, rng = change_task(TICKS), np.random.default_rng(0)
     pool, parity = task.examples(TICKS), torch.tensor([item.parity for item in task.features.sources])
-    crops, mirrored = batches.crop_rows(len(TICKS), 384, 384, rng), []
-    for batch, rows in zip(batches.batches(pool, crops, task, 0, rng), crops, strict=True):
+    crops, mirrored = batches.cut_crops([len(TICKS)], 384, 384, rng), []
+    for batch, each in zip(
+        batches.batches(Pool(pool, (len(TICKS),)), crops, task, 0, rng), crops, strict=True
+    ):
+        rows = rows_of(each, len(TICKS))
         assert batch.times.equal(pool.times[rows])
         assert (batch.sessions.diff() != 0).equal(torch.from_numpy(np.diff(rows) < 0))
         for x, y, crop in zip(batch.x, batch.values.nan_to_num(), rows, strict=True):

@@ -10,7 +10,7 @@ from ma_transformer import forecaster
 from ma_transformer.data.folder import TickFolder
 from ma_transformer.research import study
 from ma_transformer.research.study import run_study
-from ma_transformer.train import pools
+from ma_transformer.train import plan, pools
 
 TICKS = mt.simulate_ticks(24_000, symbols=2, sessions=2, levels=2)
 SETTINGS = {"config": mt.ModelConfig(**TINY), "epochs": 2, "device": "cpu", "threshold": 0.001}
@@ -26,7 +26,12 @@ def handle(tmp_path_factory):
 @pytest.fixture
 def reads(monkeypatch):
     "Shrinks every bound to 4,096 rows, and lists the sizes of the tables that are read."
-    for module, name in ((pools, "POOL_ROWS"), (forecaster, "_TABLE"), (study, "_TEST_ROWS")):
+    for module, name in (
+        (plan, "POOL_ROWS"),
+        (pools, "POOL_ROWS"),
+        (forecaster, "_TABLE"),
+        (study, "_TEST_ROWS"),
+    ):
         monkeypatch.setattr(module, name, 4096)
     sizes, read = [], TickFolder.__getitem__
 
