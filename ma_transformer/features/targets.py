@@ -378,4 +378,4 @@ def price_changes(ticks: pd.DataFrame, horizons: Iterable[Horizon]) -> Floats:
         (each, False) if isinstance(each, int) else (duration_ns(each, "a horizon"), True)
         for each in horizons
     ]
-    return ma_core._mid_changes(time_ns(ticks), ticks["session"].to_numpy(), mid_price(ticks), lengths).T
+    return ma_core._mid_changes(time_ns(ticks), ticks["session"].to_numpy(), sound_mid(ticks), lengths).T
