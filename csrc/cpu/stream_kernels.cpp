@@ -4,6 +4,9 @@
 // are read in the order in which they are stored, and sums stay in registers. After a ReLU, the weights of
 // inputs that are zero are not read at all. Keys are stored row by row, so that a scattered pattern reads no
 // more than it sees; a vector of scores comes from one tree of shuffles over as many keys.
+//
+// Four-bit weights are bound by arithmetic instead, so they stay bytes: the inputs are written as three
+// signed bytes each, which is as exact as float32, and one instruction multiplies a whole vector of bytes.
 #include "cpu/stream_kernels.hpp"
 
 #include "cpu/half.hpp"
@@ -94,35 +97,169 @@ void multiply(const PackedMatrix& m, const float* x, float* y) {
   m.half ? multiply_some<uint16_t>(m, x, m.inputs, all, y) : multiply_some<float>(m, x, m.inputs, all, y);
 }
 
-void multiply_rectified(const PackedMatrix& m, const float* x, int32_t* active, float* y) {
-  int count = 0, n = 0;  // a NaN is active, and so reaches the output
-#ifdef __AVX512F__
-  for (; n + kFloats <= m.inputs; n += kFloats) {
+// For each set of eight bits, the places of those that are set.
+struct SetBits {
+  uint8_t places[256][8] = {};
+  constexpr SetBits() {
+    for (int bits = 0; bits < 256; ++bits) {
+      for (int place = 0, count = 0; place < 8; ++place) {
+        if (bits >> place & 1) places[bits][count++] = place;
+      }
+    }
+  }
+};
+
+// Lists the inputs that a ReLU lets through, and returns how many. A NaN is one, and so reaches the output.
+MA_INLINE int list_active(const float* x, int inputs, int32_t* active) {
+  int count = 0, n = 0;
+#if defined(__AVX512F__)
+  for (; n + kFloats <= inputs; n += kFloats) {
     const __mmask16 mask = _mm512_cmp_ps_mask(load(x + n), Floats{}, _CMP_NLE_UQ);
     const __m512i indices = bit_cast<__m512i>(iota<int32_t>() + n);
     _mm512_storeu_si512(active + count, _mm512_maskz_compress_epi32(mask, indices));
     count += __builtin_popcount(mask);
   }
+#elif defined(__AVX2__)
+  static constexpr SetBits kSetBits;
+  for (; n + kFloats <= inputs; n += kFloats) {
+    const int mask = _mm256_movemask_ps(_mm256_cmp_ps(load(x + n), Floats{}, _CMP_NLE_UQ));
+    const __m128i places = _mm_loadl_epi64(reinterpret_cast<const __m128i*>(kSetBits.places[mask]));
+    store(active + count, bit_cast<Ints<float> >(_mm256_cvtepu8_epi32(places)) + n);
+    count += __builtin_popcount(mask);
+  }
 #endif
-  for (; n < m.inputs; ++n) {
+  for (; n < inputs; ++n) {
     active[count] = n;
     count += !(x[n] <= 0);
   }
+  return count;
+}
+
+void multiply_rectified(const PackedMatrix& m, const float* x, int32_t* active, float* y) {
+  const int count = list_active(x, m.inputs, active);
   const auto listed = [active](int n) { return active[n]; };
   m.half ? multiply_some<uint16_t>(m, x, count, listed, y) : multiply_some<float>(m, x, count, listed, y);
 }
 
-void normalize(const float* x, int width, float* y) {
+using Shorts = Vec<int16_t>;
+using Words = Vec<int32_t>;
+
+// The products of unsigned with signed bytes, added in pairs.
+MA_INLINE Shorts multiply_bytes(Shorts a, Shorts b) {
+#if defined(__AVX512BW__)
+  return bit_cast<Shorts>(_mm512_maddubs_epi16(bit_cast<__m512i>(a), bit_cast<__m512i>(b)));
+#elif defined(__AVX2__)
+  return bit_cast<Shorts>(_mm256_maddubs_epi16(bit_cast<__m256i>(a), bit_cast<__m256i>(b)));
+#else
+  return (a & 0xff) * (((b & 0xff) ^ 0x80) - 0x80) + (a >> 8) * (b >> 8);
+#endif
+}
+
+// `times` the sum of each pair.
+MA_INLINE Words add_pairs(Shorts a, int16_t times) {
+#if defined(__AVX512BW__)
+  return bit_cast<Words>(_mm512_madd_epi16(bit_cast<__m512i>(a), _mm512_set1_epi16(times)));
+#elif defined(__AVX2__)
+  return bit_cast<Words>(_mm256_madd_epi16(bit_cast<__m256i>(a), _mm256_set1_epi16(times)));
+#else
+  const Words pairs = bit_cast<Words>(a);
+  return (((pairs & 0xffff) ^ 0x8000) - 0x8000 + (pairs >> 16)) * times;
+#endif
+}
+
+// Each four words as a matrix of bytes, transposed.
+MA_INLINE Words transpose_bytes(Words words) {
+  [[maybe_unused]] const Words order = iota<int32_t>() % 4 * 0x01010101 + 0x0c080400;
+#if defined(__AVX512BW__)
+  return bit_cast<Words>(_mm512_shuffle_epi8(bit_cast<__m512i>(words), bit_cast<__m512i>(order)));
+#elif defined(__AVX2__)
+  return bit_cast<Words>(_mm256_shuffle_epi8(bit_cast<__m256i>(words), bit_cast<__m256i>(order)));
+#else
+  Vec<uint32_t> out{};
+  MA_UNROLL for (int n = 0; n < 4; ++n) out |= (splat<uint32_t>(words[n]) >> 8 * iota<uint32_t>() & 0xff)
+                                               << 8 * n;
+  return bit_cast<Words>(out);
+#endif
+}
+
+// Returns what a step of the whole numbers is worth. They stay within 2²², so that a tile's sums fit 32 bits.
+MA_INLINE float to_digits(const float* x, int count, float floor, Int4Inputs* tiles) {
+  const auto input = [&](int n) {
+    return n < count ? (iota<float>() < float(count - n) ? max(splat(floor), load(x + n)) : Floats{})
+                     : Floats{};
+  };
+  Floats largest = splat(1e-30f), not_finite{};
+  for (int n = 0; n < count; n += kFloats)
+    largest = max(largest, abs<float>(input(n))), not_finite += input(n) * 0.f;
+  const float step = across(largest, [](Floats a, Floats b) { return max(a, b); })[0] * 0x1p-22f,
+              steps = 1 / step;
+  for (int first = 0; first < count; first += kInt4Inputs, ++tiles) {
+    Words sum{};
+    MA_UNROLL for (int n = 0; n < kInt4Inputs; n += kFloats) {
+      constexpr float kRound = 0x1.8p23f;  // adding it leaves the whole number in the low bits
+      const auto whole =
+          bit_cast<Vec<uint32_t> >(input(first + n) * steps + kRound) - bit_cast<uint32_t>(kRound);
+      sum += bit_cast<Words>(whole);
+      store(tiles->digits + n, transpose_bytes(bit_cast<Words>((whole + 0x8080) ^ 0x8080)));
+    }
+    tiles->total = total(__builtin_convertvector(sum, Floats));
+  }
+  return step + total(not_finite);
+}
+
+void multiply_int4(const Int4Matrix& m, const float* x, float floor, Int4Inputs* room, float* y) {
+  constexpr int kVectors = kPad / kFloats;
+  const float step = to_digits(x, m.inputs, floor, room);
+  const Int4Inputs* const end = room + ceil_div(m.inputs, kInt4Inputs);
+  const Int4Tile* tile = m.tiles;
+  for (int first = 0; first < m.outputs; first += kPad) {
+    Floats out[kVectors] = {}, offsets[kVectors] = {};
+    for (const Int4Inputs* inputs = room; inputs != end; ++inputs, ++tile) {
+      Shorts sums[kVectors][3] = {};  // of 16 products of at most 15 · 128
+#pragma GCC unroll 1                  // or the compiler puts off the additions, and runs out of registers
+      for (int row = 0; row < kInt4Inputs / 8; ++row) {
+        MA_UNROLL for (int half = 0; half < 2; ++half) {
+          MA_UNROLL for (int digit = 0; digit < 3; ++digit) {
+            const Shorts digits = bit_cast<Shorts>(splat(inputs->digits[8 * row + 4 * half + digit]));
+            MA_UNROLL for (int v = 0; v < kVectors; ++v) {
+              const Shorts nibbles =
+                  bit_cast<Shorts>(load(tile->words[row] + v * kFloats) >> 4 * half & 0x0f0f0f0f);
+              sums[v][digit] += multiply_bytes(nibbles, digits);
+            }
+          }
+        }
+      }
+      MA_UNROLL for (int v = 0; v < kVectors; ++v) {
+        const Words sum =
+            add_pairs(sums[v][0], 1) + add_pairs(sums[v][1], 256) + add_pairs(sums[v][2], 1) * 65536;
+        out[v] += __builtin_convertvector(sum, Floats) * load(tile->scales + v * kFloats);
+        offsets[v] += inputs->total * load(tile->offsets + v * kFloats);
+      }
+    }
+    MA_UNROLL for (int v = 0; v < kVectors; ++v)
+        store(y + first + v * kFloats, (out[v] - offsets[v]) * step + load(m.bias + first + v * kFloats));
+  }
+}
+
+// kVectors is the width in vectors, or 0 for any.
+template <int kVectors>
+MA_INLINE void normalize_as(const float* x, int width, float* y) {
+  if constexpr (kVectors > 0) width = kVectors * kFloats;
   const float share = 1.f / width;
-  Floats sum{}, squares{};
-  for (int n = 0; n < width; n += kFloats) sum += load(x + n);
-  const float mean = total(sum) * share;
+  Floats sums[2] = {}, squares[2] = {};
+  for (int n = 0; n < width; n += kFloats) sums[kVectors ? n / kFloats % 2 : 0] += load(x + n);
+  const Floats mean = across(sums[0] + sums[1], [](Floats a, Floats b) { return a + b; }) * share;
   const auto centred = [&](int n) {
+    if constexpr (kVectors > 0) return load(x + n) - mean;
     return iota<float>() < float(width - n) ? load(x + n) - mean : Floats{};
   };
-  for (int n = 0; n < width; n += kFloats) squares += centred(n) * centred(n);
-  const float scale = 1 / __builtin_sqrtf(total(squares) * share + 1e-5f);
+  for (int n = 0; n < width; n += kFloats) squares[kVectors ? n / kFloats % 2 : 0] += centred(n) * centred(n);
+  const float scale = 1 / __builtin_sqrtf(total(squares[0] + squares[1]) * share + 1e-5f);
   for (int n = 0; n < width; n += kFloats) store(y + n, centred(n) * scale);
+}
+
+void normalize(const float* x, int width, float* y) {
+  width == 64 ? normalize_as<64 / kFloats>(x, width, y) : normalize_as<0>(x, width, y);
 }
 
 void add(const float* x, int width, float* sum) {
@@ -291,7 +428,7 @@ bool narrow(const float* from, size_t count, uint16_t* to) {
 
 }  // namespace
 
-const StreamKernels kStream{multiply,     multiply_rectified, normalize, add,
-                            read_streams, write_streams,      attend,    narrow};
+const StreamKernels kStream{multiply,     multiply_rectified, multiply_int4, normalize, add,
+                            read_streams, write_streams,      attend,        narrow};
 
 }  // namespace ma_core::cpu::MA_ISA

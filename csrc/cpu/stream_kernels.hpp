@@ -18,6 +18,26 @@ struct PackedMatrix {
   bool half;            // whether the weights are float16
 };
 
+// Four-bit weights of kPad outputs for kInt4Inputs inputs. Byte b of words[n][output] has the weight of input
+// 8 n + b in its low nibble, and that of input 8 n + 4 + b in its high one.
+constexpr int kInt4Inputs = 32;
+struct Int4Tile {
+  uint32_t words[kInt4Inputs / 8][kPad];
+  float scales[kPad], offsets[kPad];  // a weight is scale · nibble - offset
+};
+
+struct Int4Matrix {
+  const Int4Tile* tiles;  // [outputs / kPad, inputs / kInt4Inputs rounded up]
+  const float* bias;
+  int inputs, outputs;  // outputs is padded
+};
+
+// kInt4Inputs inputs as whole numbers of 23 bits, in three signed digits to the base 256, and their sum.
+struct alignas(64) Int4Inputs {
+  int32_t digits[kInt4Inputs];  // digits[4 n + d] has digit d of inputs 4 n to 4 n + 3
+  float total;
+};
+
 // The keys that one query sees. The padding repeats a visible slot, so no other slot is ever read.
 struct VisibleKeys {
   int count;
@@ -44,8 +64,10 @@ struct Streams {
 
 struct StreamKernels {
   void (*multiply)(const PackedMatrix&, const float* x, float* y);
-  // The same for max(x, 0). `active` is room for an index of each input.
+  // The same for max(x, 0). `active` is room for an index of each input, and kPad more.
   void (*multiply_rectified)(const PackedMatrix&, const float* x, int32_t* active, float* y);
+  // y = W max(x, floor) + bias. `room` has an element for each tile of a row.
+  void (*multiply_int4)(const Int4Matrix&, const float* x, float floor, Int4Inputs* room, float* y);
   // LayerNorm without gain or bias. The padding of x must be zero, and that of y becomes so.
   void (*normalize)(const float* x, int width, float* y);
   void (*add)(const float* x, int width, float* sum);

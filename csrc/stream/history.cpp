@@ -80,7 +80,8 @@ void History::advance(int64_t time) {
   }
   if (listed_ != position || span_ >= 0) list_keys(position, recent);
   if (!ticks_) first_time_ = time;
-  times_[slot(position)] = last_time_ = time;
+  newest_ = slot(position);
+  times_[newest_] = last_time_ = time;
   recent_ = recent;
   ++ticks_;
   if (plan_.needs_ages) {

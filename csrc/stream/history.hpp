@@ -46,7 +46,9 @@ class History {
   size_t bytes() const;
 
   // The row of the tick `lag` before the newest, with lag < ticks().
-  float* row(Lane lane, int64_t lag = 0) { return rows_.data() + offset(lane, slot(ticks_ - 1 - lag)); }
+  float* row(Lane lane, int64_t lag) { return rows_.data() + offset(lane, slot(ticks_ - 1 - lag)); }
+  // The newest tick's, after `advance`.
+  float* row(Lane lane) { return rows_.data() + offset(lane, newest_); }
   // [slot, padded size]
   float* rows(Lane lane) { return rows_.data() + offset(lane, 0); }
   int64_t capacity() const { return capacity_; }
@@ -81,9 +83,9 @@ class History {
   const std::vector<Range> band_lags_;
 
   int64_t ticks_ = 0, first_time_ = 0, last_time_ = 0;
-  int64_t recent_ = 0;  // the first tick inside the newest one's time window
-  int64_t capacity_ = 0;
-  Buffer<float> rows_;  // lane by lane
+  int64_t recent_ = 0;                 // the first tick inside the newest one's time window
+  int64_t capacity_ = 0, newest_ = 0;  // slots
+  Buffer<float> rows_;                 // lane by lane
   Buffer<int64_t> times_;
 
   int64_t listed_ = -1;  // the position whose keys are listed

@@ -1,44 +1,60 @@
-// Linear layers with four-bit weights, on the kernels that a batch runs on.
+// Linear layers with four-bit weights.
 #include <algorithm>
 #include <cmath>
 
 #include "core/error.hpp"
-#include "cpu/int4.hpp"
 #include "stream/layer.hpp"
 
 namespace ma_core::stream {
 namespace {
 
-class Int4Linear final : public Linear {
- public:
-  Int4Linear(const Int4Weights& weights, int expert, Scratch arranged)
-      : weights_(weights), item_{expert, 0, 1, 0, weights.outputs}, arranged_(arranged) {}
-
-  void apply(const Step& step, const float* x, float* y) const override {
-    const Int4Problem problem{weights_, x, y, DType::Float32, 1, false, {}, {}};
-    kernels_.arrange(problem, item_, step[arranged_]);
-    kernels_.multiply(problem, item_, step[arranged_]);
-    std::fill(y + weights_.outputs, y + padded(weights_.outputs), 0.f);
-  }
-
-  void apply_rectified(const Step& step, float* x, float* y) const override {
-    for (int n = 0; n < weights_.width; ++n) x[n] = std::max(x[n], 0.f);
-    apply(step, x, y);
-  }
-
- private:
-  const cpu::Int4Kernels& kernels_ = cpu::int4_kernels();
-  Int4Weights weights_;
-  cpu::Int4Item item_;
-  Scratch arranged_;
+// Layers as a bundle holds them: the rows of one after those of another.
+struct StoredInt4 {
+  std::string_view weights;                // [row, input / 2], the even input in the low nibble
+  std::vector<float> scales, zero_points;  // [row, group]
+  std::vector<float> bias;
+  int inputs, outputs, groups;
 };
 
-template <class T, class Values>
-const T* keep(Builder& builder, const Values& values) {
-  T* kept = builder.weights.allocate<T>(values.size());
-  std::copy(values.begin(), values.end(), kept);
-  return kept;
+int tiles_in_row(int inputs) { return ceil_div(inputs, cpu::kInt4Inputs); }
+
+// A group is a whole number of tiles, or the whole row.
+cpu::Int4Matrix pack(Builder& builder, const StoredInt4& stored, size_t first_row) {
+  const size_t inputs = stored.inputs, outputs = stored.outputs, groups = stored.groups;
+  const size_t across = tiles_in_row(stored.inputs), floats = sizeof(cpu::Int4Tile) / sizeof(float);
+  auto* tiles = reinterpret_cast<cpu::Int4Tile*>(
+      builder.weights.allocate<float>(padded(outputs) / cpu::kPad * across * floats));
+  float* bias = builder.weights.allocate<float>(outputs);
+  for (size_t output = 0; output < outputs; ++output) {
+    const size_t row = first_row + output, lane = output % cpu::kPad;
+    for (size_t input = 0; input < inputs; ++input) {
+      cpu::Int4Tile& tile = tiles[output / cpu::kPad * across + input / cpu::kInt4Inputs];
+      const uint32_t weight = uint8_t(stored.weights[(row * inputs + input) / 2]) >> input % 2 * 4 & 15;
+      tile.words[input % cpu::kInt4Inputs / 8][lane] |= weight << (input % 4 * 8 + (input & 4));
+      const size_t group = row * groups + input / (inputs / groups);
+      tile.scales[lane] = stored.scales[group];
+      tile.offsets[lane] = stored.scales[group] * stored.zero_points[group];
+    }
+    bias[output] = stored.bias[row];
+  }
+  return {tiles, bias, stored.inputs, padded(stored.outputs)};
 }
+
+class Int4Linear final : public Linear {
+ public:
+  Int4Linear(const cpu::Int4Matrix& matrix, Scratch room) : matrix_(matrix), room_(room) {}
+
+  void apply(const Step& step, const float* x, float* y) const override { multiply(step, x, -INFINITY, y); }
+  void apply_rectified(const Step& step, const float* x, float* y) const override { multiply(step, x, 0, y); }
+
+ private:
+  void multiply(const Step& step, const float* x, float floor, float* y) const {
+    step.kernels.multiply_int4(matrix_, x, floor, reinterpret_cast<cpu::Int4Inputs*>(step[room_]), y);
+  }
+
+  cpu::Int4Matrix matrix_;
+  Scratch room_;
+};
 
 }  // namespace
 
@@ -70,19 +86,17 @@ std::vector<std::unique_ptr<Linear>> make_int4_linears(Builder& builder, const s
     MA_REQUIRE(zero_point == std::round(std::clamp(zero_point, 0.f, 15.f)), "the zero points of ", name,
                " must be whole numbers from 0 to 15");
   }
-  const Int4Weights weights{
-      keep<uint8_t>(builder, bundle.take(name + ".packed_weights", "U8", 1, shape(inputs / 2))),
-      keep<float>(builder, bundle.take_floats(name + ".scales", shape(groups))),
-      keep<float>(builder, zero_points),
-      keep<float>(builder, bundle.take_floats(name + ".bias", shape(0))),
-      std::max(experts, 1),
-      outputs,
-      inputs,
-      std::max(groups, 1)};
-  const Scratch arranged = builder.scratch(cpu::arranged_size(inputs));
+  const StoredInt4 stored{bundle.take(name + ".packed_weights", "U8", 1, shape(inputs / 2)),
+                          bundle.take_floats(name + ".scales", shape(groups)),
+                          zero_points,
+                          bundle.take_floats(name + ".bias", shape(0)),
+                          inputs,
+                          outputs,
+                          std::max(groups, 1)};
+  const Scratch room = builder.scratch(tiles_in_row(inputs) * sizeof(cpu::Int4Inputs) / sizeof(float));
   std::vector<std::unique_ptr<Linear>> layers;
-  for (int expert = 0; expert < weights.experts; ++expert)
-    layers.push_back(std::make_unique<Int4Linear>(weights, expert, arranged));
+  for (size_t expert = 0; expert < size_t(std::max(experts, 1)); ++expert)
+    layers.push_back(std::make_unique<Int4Linear>(pack(builder, stored, expert * outputs), room));
   return layers;
 }
 

@@ -61,8 +61,8 @@ class Linear {
  public:
   virtual ~Linear() = default;
   virtual void apply(const Step& step, const float* x, float* y) const = 0;
-  // y = W max(x, 0) + bias. It may overwrite x.
-  virtual void apply_rectified(const Step& step, float* x, float* y) const = 0;
+  // y = W max(x, 0) + bias.
+  virtual void apply_rectified(const Step& step, const float* x, float* y) const = 0;
 };
 
 // A mixer or a feed-forward layer: from the normalised residual stream to what is added to it. Both vectors

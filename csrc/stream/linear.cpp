@@ -22,7 +22,7 @@ class PackedLinear final : public Linear {
  public:
   PackedLinear(Builder& builder, const std::string& name, const std::vector<float>& matrix, int inputs,
                int outputs, bool has_bias, bool half)
-      : active_(builder.scratch(inputs)) {
+      : active_(builder.scratch(inputs + cpu::kPad)) {
     const auto packed = in_panels(matrix, inputs, outputs);
     float* bias = builder.weights.allocate<float>(outputs);
     if (has_bias) std::copy_n(builder.bundle.take_floats(name + ".bias", {outputs}).data(), outputs, bias);
@@ -43,7 +43,7 @@ class PackedLinear final : public Linear {
     step.kernels.multiply(matrix_, x, y);
   }
 
-  void apply_rectified(const Step& step, float* x, float* y) const override {
+  void apply_rectified(const Step& step, const float* x, float* y) const override {
     step.kernels.multiply_rectified(matrix_, x, reinterpret_cast<int32_t*>(step[active_]), y);
   }
 
