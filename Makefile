@@ -53,10 +53,11 @@ stream: engine ## the library for C++; then: c++ program.cpp @build/ma_stream.fl
 	$(BIN)/cmake --build $(ENGINE) --target ma_stream
 	cp $(ENGINE)/ma_stream.flags build/
 
-example: $(VENV)/.build-tools ## build the C++ stream and its example, and replay a small stored file
+example: $(VENV)/.build-tools ## build the C++ stream and its examples, and run each on a small stored file
 	@scripts/with-tool nlohmann_json $(BIN)/cmake -S . -B build/stream -DMA_STREAM=ON -DMA_CUDA=OFF $(FIND_TOOLS)
 	$(BIN)/cmake --build build/stream
 	build/stream/ma_replay tests/python/model/version_1.safetensors tests/python/stream/version_1.csv > build/stream/forecasts.csv
+	build/stream/ma_feed tests/python/model/version_1.safetensors < tests/python/data/fixtures/databento-mbp-1.v3.dbn
 
 dist: $(VENV)/.build-tools ## build the sdist, and from it the wheel, into dist/
 	$(INSTALL) build

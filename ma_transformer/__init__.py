@@ -9,7 +9,7 @@ __all__ = ['MACoreAttention', 'MACoreAttentionFunction', 'SparseAttention', 'cre
            'reference_attention', 'Pattern', 'Dense', 'Causal', 'Window', 'Dilated', 'TimeWindow', 'BlockSparse',
            'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks', 'convert_ticks', 'open_ticks', 'inspect_ticks',
            'resample', 'regular_hours', 'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'Signal', 'Target',
-           'fit', 'fit_features', 'load', 'Forecaster', 'Stream', 'evaluate', 'baselines', 'backtest', 'Quote',
+           'fit', 'fit_features', 'load', 'Forecaster', 'Stream', 'Feed', 'evaluate', 'baselines', 'backtest', 'Quote',
            'to_hftbacktest', 'audit']
 
 # %% ../nbs/developing/930_api.ipynb #c3
@@ -83,6 +83,7 @@ from .research.audit import audit
 from .research.baselines import baselines
 from .research.evaluate import evaluate
 from .research.inputs import fit_features
+from .stream.feed import Feed
 from .stream.live import Stream
 from .trading.backtest import backtest
 from .trading.hftbacktest import to_hftbacktest
@@ -107,6 +108,7 @@ _all_ = [
     "load",
     "Forecaster",
     "Stream",
+    "Feed",
     "evaluate",
     "baselines",
     "backtest",

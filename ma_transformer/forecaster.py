@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['Forecaster', 'load']
 
-# %% ../nbs/model/500_forecaster.ipynb #c2
+# %% ../nbs/model/500_forecaster.ipynb #f2b3feec
+import datetime
 import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, overload
@@ -22,7 +23,9 @@ from .model.importance import importance
 from .model.inference import predict_tables
 from .model.own import Factory
 from .model.quantize import int4_settings, quantize_network
-from .stream.live import MAX_CACHE, Stream
+from .stream.feed import Feed
+from .stream.live import Stream
+from .stream.served import MAX_CACHE
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -80,13 +83,58 @@ class Forecaster(Bundle):
         """
         return importance(self, ticks)
 
-    def stream(self, *, weights: str = "float32", max_cache: int = MAX_CACHE) -> Stream:
+    def stream(
+        self,
+        *,
+        weights: str = "float32",
+        max_cache: int = MAX_CACHE,
+        max_gap: str | datetime.timedelta | None = None,
+        swap_ticks: int = 0,
+    ) -> Stream:
         """This model inside the engine, for one symbol's ticks as they come. Its streams share their weights.
 
-        `weights="float16"` stores the layers' matrices in half the space. A cache that has to grow, for a
-        time window or a pattern of unbounded reach, may hold up to `max_cache` ticks.
+        Parameters
+        ----------
+        weights : {"float32", "float16"}
+            How the layers' matrices are stored. Arithmetic is in float32.
+        max_cache : int
+            The most ticks that a cache may grow to, for a time window or a pattern of unbounded reach.
+        max_gap : str or Timedelta, optional
+            A tick stamped more than this after the one before, such as "10min", is refused.
+        swap_ticks : int
+            At least this many of the latest ticks are kept for `swap`. By default, as many as this model's
+            layers reach, from 1,024 to 32,768.
         """
-        return Stream(self, weights=weights, max_cache=max_cache)
+        return Stream(self, weights=weights, max_cache=max_cache, max_gap=max_gap, swap_ticks=swap_ticks)
+
+    def feed(
+        self,
+        *,
+        session_gap: str | datetime.timedelta = "1h",
+        await_snapshot: bool = False,
+        weights: str = "float32",
+        max_cache: int = MAX_CACHE,
+        swap_ticks: int = 0,
+    ) -> Feed:
+        """This model behind order books, for a vendor's raw messages about any number of symbols.
+
+        Parameters
+        ----------
+        session_gap : str or Timedelta
+            A symbol starts a new session after a longer silence. Give what `read_ticks` was given.
+        await_snapshot : bool
+            Whether a symbol's level changes are skipped until its first snapshot, as Tardis's must be.
+        weights, max_cache, swap_ticks
+            As for `stream`.
+        """
+        return Feed(
+            self,
+            session_gap=session_gap,
+            await_snapshot=await_snapshot,
+            weights=weights,
+            max_cache=max_cache,
+            swap_ticks=swap_ticks,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         "Write the model to one safetensors file, whole or not at all."

@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "core/error.hpp"
+#include "ops/health.hpp"
 #include "ops/targets.hpp"
 
 namespace py = pybind11;
@@ -68,6 +69,13 @@ class Featurizer {
     return py::make_tuple(moments, units);
   }
 
+  py::list faults(const Array<int64_t>& times, const Array<int64_t>& sessions, const Columns& values) const {
+    py::list rows;
+    for (const InputFault& fault : table_faults(features_, borrow_ticks(times, sessions, values)))
+      rows.append(py::make_tuple(fault.input, fault.problem, fault.detail));
+    return rows;
+  }
+
  private:
   const Features features_;
   FeatureState state_;
@@ -110,6 +118,7 @@ void bind_features(py::module_& module) {
            "clip"_a)
       .def("advance", &Featurizer::advance, "times"_a, "sessions"_a, "values"_a, "out"_a.noconvert(),
            "threads"_a)
+      .def("faults", &Featurizer::faults, "times"_a, "sessions"_a, "values"_a)
       .def("measure", &Featurizer::measure, "times"_a, "sessions"_a, "values"_a, "threads"_a);
 }
 

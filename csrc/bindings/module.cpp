@@ -15,6 +15,7 @@ void bind_features(py::module_& module);
 void bind_oscillator(py::module_& module);
 void bind_int4(py::module_& module);
 void bind_stream(py::module_& module);
+void bind_feed(py::module_& module);
 void bind_tensor(py::module_& module);
 void bind_training(py::module_& module);
 void bind_trading(py::module_& module);
@@ -42,6 +43,7 @@ PYBIND11_MODULE(ma_core, module) {
   bindings::bind_oscillator(module);
   bindings::bind_int4(module);
   bindings::bind_stream(module);
+  bindings::bind_feed(module);
   bindings::bind_tensor(module);
   bindings::bind_training(module);
   bindings::bind_trading(module);

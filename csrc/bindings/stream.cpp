@@ -1,15 +1,10 @@
 // The live stream. `push` keeps the GIL, which costs less than giving it up; `replay` releases it.
-#include <pybind11/numpy.h>
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
+#include "bindings/stream.hpp"
 
 #include <algorithm>
 #include <chrono>
-#include <optional>
 
 #include "stream/model.hpp"
-
-namespace py = pybind11;
 
 namespace ma_core::bindings {
 namespace {
@@ -17,9 +12,6 @@ namespace {
 using stream::Model;
 using stream::Setting;
 using stream::Stream;
-
-template <class T>
-using Array = py::array_t<T, py::array::c_style | py::array::forcecast>;
 
 void fill(Setting& setting, py::handle json) {
   if (py::isinstance<py::dict>(json)) {
@@ -54,7 +46,7 @@ std::shared_ptr<Model> make_model(const py::dict& description, const py::dict& t
 // A stream that refuses other threads while it replays. The GIL guards the flag.
 class Guarded {
  public:
-  Guarded(std::shared_ptr<Model> model, int64_t max_cache) : stream_(std::move(model), max_cache) {}
+  explicit Guarded(Stream stream) : stream_(std::move(stream)) {}
 
   Stream& get() {
     if (replaying_) throw std::runtime_error("this stream is replaying on another thread; give each its own");
@@ -62,20 +54,9 @@ class Guarded {
   }
 
   py::array push(py::handle time_ns, py::handle values) {
-    if (!PyIndex_Check(time_ns.ptr()) || PyBool_Check(time_ns.ptr())) {
-      throw py::type_error(join("time_ns must be whole nanoseconds, such as a Timestamp's value, not ",
-                                Py_TYPE(time_ns.ptr())->tp_name));
-    }
-    int overflow = 0;
-    const int64_t time = PyLong_AsLongLongAndOverflow(time_ns.ptr(), &overflow);
-    if (time == -1 && PyErr_Occurred()) throw py::error_already_set();
-    MA_REQUIRE(!overflow, "time_ns does not fit in 64 bits");
-    const auto tick = Array<double>::check_(values) ? py::reinterpret_borrow<Array<double>>(values)
-                                                    : Array<double>::ensure(values);
-    if (!tick) throw py::type_error("values must be numbers, in the order of the stream's columns");
-    MA_REQUIRE(tick.ndim() == 1, "values must have one dimension, not ", tick.ndim());
-    const std::vector<double>& forecast = get().push(time, tick.data(), tick.size());
-    return new_array(forecast);
+    const int64_t time = nanoseconds(time_ns);
+    const Array<double> tick = numbers(values, "the stream's columns");
+    return new_array(get().push(time, tick.data(), tick.size()));
   }
 
   // The forecasts and, if `timed`, the nanoseconds that each push took.
@@ -107,12 +88,6 @@ class Guarded {
   }
 
  private:
-  static py::array new_array(const std::vector<double>& values) {
-    Array<double> array(static_cast<py::ssize_t>(values.size()));
-    std::copy(values.begin(), values.end(), array.mutable_data());
-    return std::move(array);
-  }
-
   Stream stream_;
   bool replaying_ = false;
 };
@@ -126,7 +101,15 @@ void bind_stream(py::module_& module) {
       .def("isa", [](const Model& model) { return model.isa; })
       .def("weight_bytes", [](const Model& model) { return model.weights.bytes(); });
   py::class_<Guarded>(module, "_Stream")
-      .def(py::init<std::shared_ptr<Model>, int64_t>(), "model"_a, "max_cache"_a)
+      .def(py::init(
+               [](std::shared_ptr<Model> model, int64_t max_cache, int64_t max_gap_ns, int64_t swap_ticks) {
+                 return Guarded(Stream(std::move(model), {max_cache, max_gap_ns, swap_ticks}));
+               }),
+           "model"_a, "max_cache"_a, "max_gap_ns"_a, "swap_ticks"_a)
+      .def("copy", [](Guarded& self) { return Guarded(self.get()); })
+      .def("rewind", [](Guarded& self, py::handle time_ns) { self.get().rewind(nanoseconds(time_ns)); })
+      .def("swap", [](Guarded& self, std::shared_ptr<Model> model) { self.get().swap(std::move(model)); })
+      .def("health", [](Guarded& self, py::handle now_ns) { return health_rows(self.get(), now_ns); })
       .def("push", &Guarded::push)
       .def("replay", &Guarded::replay)
       .def("prepare", [](Guarded& self) { self.get().prepare(); })

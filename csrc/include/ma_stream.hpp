@@ -4,12 +4,15 @@
 //   ma_core::stream::Stream stream(ma_core::stream::load_model("amzn.safetensors"));
 //   const std::vector<double>& forecast = stream.push(time_ns, values.data(), values.size());
 //
-// Bad input throws std::invalid_argument, and a full cache std::length_error. Either leaves the stream as it
-// was.
+// A Feed takes a vendor's raw messages instead, and keeps the books and streams of any number of symbols.
+//
+// Bad input throws std::invalid_argument, and a full cache std::length_error. Either leaves a stream as it
+// was. Times are nanoseconds since 1970, in UTC.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -28,12 +31,35 @@ std::shared_ptr<const Model> load_model(const std::string& path, Precision preci
 
 constexpr int64_t kDefaultMaxCache = int64_t{1} << 20;
 
-// One symbol's state. Use a stream from one thread at a time.
+struct StreamOptions {
+  // The cache of keys and values may grow to hold this many ticks.
+  int64_t max_cache = kDefaultMaxCache;
+  // A tick that is stamped more than this after the one before is refused.
+  int64_t max_gap_ns = INT64_MAX;
+  // At least this many of the latest ticks are kept for `swap`; with 0, as many as the model's layers reach.
+  int64_t swap_ticks = 0;
+};
+
+// Something wrong with what a model is being fed.
+struct Finding {
+  std::string symbol;   // empty for a Stream
+  std::string input;    // a column, one of the network's inputs, or "time"
+  std::string problem;  // "missing", "stuck", "far" or "quiet"
+  std::string detail;
+};
+
+// For `health`: the system's clock if the last tick is stamped within a day of it. Otherwise the ticks are
+// taken for a replay, and silence is not judged by that clock.
+constexpr int64_t kNow = INT64_MIN;
+
+// One symbol's state. Use a stream from one thread at a time. A copy is independent.
 class Stream {
  public:
-  // The cache of keys and values may grow to hold `max_cache` ticks.
   explicit Stream(std::shared_ptr<const Model> model, int64_t max_cache = kDefaultMaxCache);
+  Stream(std::shared_ptr<const Model> model, const StreamOptions& options);
+  Stream(const Stream&);
   Stream(Stream&&) noexcept;
+  Stream& operator=(const Stream&);
   Stream& operator=(Stream&&) noexcept;
   ~Stream();
 
@@ -51,10 +77,17 @@ class Stream {
 
   // Starts a new session.
   void reset();
+  // Goes on after a stamp that was ahead: every remembered stamp after `time_ns` becomes `time_ns`.
+  void rewind(int64_t time_ns);
+  // Goes over to a model that reads the same columns, with its state rebuilt from the latest ticks.
+  void swap(std::shared_ptr<const Model> model);
 
-  // Whether the session is as long as all the layers reach: windows in full, oscillators until 1% is left.
+  // Inputs that are missing, stuck or far from their training range, and a silence until `now_ns`.
+  std::vector<Finding> health(int64_t now_ns = kNow) const;
+  // Whether the features and the layers have had as many ticks, and as much time, as they remember.
   bool warm() const;
-  int64_t ticks() const;  // in this session
+  int64_t ticks() const;      // in this session
+  int64_t last_time() const;  // of the latest of them; INT64_MIN before the first
   size_t state_bytes() const;
 
   // The whole state. A stream of the same model that restores it carries on exactly.
@@ -64,7 +97,104 @@ class Stream {
  private:
   struct State;
   std::shared_ptr<const Model> model_;
-  int64_t max_cache_;
+  StreamOptions options_;
+  std::unique_ptr<State> state_;
+};
+
+struct FeedOptions {
+  int64_t max_cache = kDefaultMaxCache, swap_ticks = 0;  // of each stream
+  // A symbol starts a new session after a longer silence, as it does in `read_ticks`.
+  int64_t session_gap_ns = 3'600'000'000'000;
+  // Whether `level` skips a symbol's changes until its first snapshot.
+  bool await_snapshot = false;
+};
+
+// For a trade, the side that took: a buyer is Bid.
+enum class Side { Ask = -1, None = 0, Bid = 1 };
+
+enum class OrderAction { Add, Modify, Cancel };
+
+// What the model gave after an event. It is valid until the feed's next call.
+struct Forecast {
+  int64_t time_ns;
+  int symbol;
+  std::vector<double> values;  // in the order of `outputs`
+};
+
+// Order books kept from a vendor's messages, and the model run after each event, as `read_ticks` and
+// `predict` would have it for a file of those messages. Use a feed from one thread at a time.
+//
+// An event is a run of one symbol's messages, up to one that is `last`. The calls that take a message return
+// the event's forecast, or null while it is not complete. A message that throws changes nothing. Once a
+// symbol has its stream and its book has its size, they allocate only at the start of a session.
+class Feed {
+ public:
+  explicit Feed(std::shared_ptr<const Model> model, const FeedOptions& options = {});
+  Feed(const Feed&);
+  Feed(Feed&&) noexcept;
+  Feed& operator=(const Feed&);
+  Feed& operator=(Feed&&) noexcept;
+  ~Feed();
+
+  // The number by which the other calls know a symbol: its place in `symbols`. A new one is added.
+  int symbol(std::string_view name);
+  const std::vector<std::string>& symbols() const;
+  const std::vector<std::string>& columns(int symbol) const;
+  const std::vector<std::string>& outputs() const;
+
+  // One of Databento's DBN records, as bytes: any schema of ticks, a symbol mapping or a status. Other kinds
+  // are counted and skipped.
+  const Forecast* push(const void* record, size_t bytes);
+  // Names a Databento instrument, as a symbol mapping does. One without a name goes by its number.
+  void name_instrument(uint32_t instrument_id, std::string_view name);
+
+  // Add: the order joins the book. Modify: it takes this side, price and size. Cancel: it loses `size`, or
+  // with NaN all that it has.
+  const Forecast* order(int64_t time_ns, int symbol, OrderAction action, int64_t order_id, Side side,
+                        double price, double size, bool last = true);
+  // The total at a price; 0 removes the level. The first level of a snapshot empties the book.
+  const Forecast* level(int64_t time_ns, int symbol, Side side, double price, double size, bool last = true,
+                        bool snapshot = false);
+  // The best price of one side, which replaces that side.
+  const Forecast* quote(int64_t time_ns, int symbol, Side side, double price, double size, bool last = true);
+  // The whole book: bid price, ask price, bid size and ask size of each level, from the best.
+  const Forecast* book(int64_t time_ns, int symbol, const double* values, size_t count, bool last = true);
+  // A trade leaves the book as it is. An event's trades become one, at their mean price.
+  const Forecast* trade(int64_t time_ns, int symbol, Side side, double price, double size, bool last = true);
+  const Forecast* clear(int64_t time_ns, int symbol, bool last = true);
+
+  // Completes the oldest event that is still open and is stamped before `before_ns`; null if there is none.
+  // Where messages that share a stamp are one event, mark none as last, and call this with each new stamp
+  // until it gives null.
+  const Forecast* flush(int64_t before_ns = INT64_MAX);
+  // The forecast that was last given; null before the first, and after `restore`.
+  const Forecast* latest() const;
+
+  // False for a sequence number that its channel has already passed: drop that message. Counts the gaps.
+  bool in_sequence(int64_t number, int channel = 0);
+  // A halt, and the trading after it, are each a session of their own. The book is kept.
+  void halt(int symbol);
+  void resume(int symbol);
+  // The value of one of the user's own columns, from now on. It is NaN until it is set.
+  void set(int symbol, std::string_view column, double value);
+
+  // As a stream's, for every symbol. If one throws, none has changed.
+  void swap(std::shared_ptr<const Model> model);
+  // As a stream's. Silence is also judged by the newest stamp of any symbol, but not during a halt.
+  std::vector<Finding> health(int64_t now_ns = kNow) const;
+  bool warm(int symbol) const;
+  // What the model was handed after the symbol's last event, in the order of `columns`.
+  const std::vector<double>& tick(int symbol) const;
+  // How many messages and events there were, and how many of each oddity.
+  std::map<std::string, int64_t> counts() const;
+  size_t state_bytes() const;
+
+  // The whole state, with the events that are still open.
+  std::string snapshot() const;
+  void restore(std::string_view snapshot);
+
+ private:
+  class State;
   std::unique_ptr<State> state_;
 };
 

@@ -42,6 +42,15 @@ class OrderTable {
     --count_;
   }
 
+  // Keeps the room, unless few orders used it.
+  void clear() {
+    if (slots_.size() > 1024 * (count_ + 1)) slots_ = std::vector<Order>();
+    for (size_t at = 0; count_ && at < slots_.size(); ++at) slots_[at].rests = false;
+    count_ = 0;
+  }
+
+  const std::vector<Order>& slots() const { return slots_; }
+
  private:
   size_t next(size_t at) const { return (at + 1) & (slots_.size() - 1); }
 

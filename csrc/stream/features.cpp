@@ -1,5 +1,8 @@
 #include "stream/features.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 namespace ma_core::stream {
 namespace {
 
@@ -16,6 +19,16 @@ FeatureDefinition parse(const Setting& stored) {
         {input["signal"].text(), input["span"].integer(1), input["centre"].number(), input["gain"].number()});
   }
   return definition;
+}
+
+// In the order of FeatureState::faded.
+std::vector<std::string> faded_signals(const FeatureDefinition& definition) {
+  std::vector<std::string> names;
+  for (const FeatureInput& input : definition.inputs) {
+    if (input.signal.rfind("recent_", 0) == 0 && !std::count(names.begin(), names.end(), input.signal))
+      names.push_back(input.signal);
+  }
+  return names;
 }
 
 }  // namespace
@@ -42,6 +55,47 @@ void Features::load(FeatureState& state, Reader& reader) const {
   reader.read(&state.running, 1);
   reader.read(state.faded.data(), state.faded.size());
   reader.read(reinterpret_cast<double*>(state.averages.data()), inputs());
+}
+
+void Features::require_columns_of(const Features& other) const {
+  const auto [mine, theirs] =
+      std::mismatch(columns().begin(), columns().end(), other.columns().begin(), other.columns().end());
+  MA_REQUIRE(columns() == other.columns(), "the new model must read the same columns, but it reads ",
+             mine == columns().end() ? "nothing" : printable(*mine), " where the old one reads ",
+             theirs == other.columns().end() ? "nothing" : printable(*theirs));
+}
+
+bool Features::adopt(FeatureState& state, const Features& other, const FeatureState& theirs,
+                     int64_t ticks) const {
+  reset(state);
+  state.book = theirs.book, state.running = theirs.running;
+  bool whole = definition().unit_span == other.definition().unit_span;
+
+  const std::vector<std::string> sums = faded_signals(definition()),
+                                 known = faded_signals(other.definition());
+  for (size_t n = 0; n < sums.size(); ++n) {
+    const size_t place = std::find(known.begin(), known.end(), sums[n]) - known.begin();
+    if (place < known.size()) state.faded[n] = theirs.faded[place];
+    whole &= place < known.size();
+  }
+
+  // An average is of signal - centre, and starts at zero: a new centre moves it by the weight that it has so
+  // far.
+  const std::vector<FeatureInput>& before = other.definition().inputs;
+  auto* averages = reinterpret_cast<double*>(state.averages.data());
+  for (const FeatureInput& input : definition().inputs) {
+    const auto same = std::find_if(before.begin(), before.end(), [&](const FeatureInput& old) {
+      return old.span == input.span && old.signal == input.signal;
+    });
+    if (same != before.end()) {
+      *averages =
+          reinterpret_cast<const double*>(theirs.averages.data())[same - before.begin()] +
+          (same->centre - input.centre) * (1 - std::pow(1 - input.rate(), static_cast<double>(ticks)));
+    }
+    whole &= same != before.end() || input.span == 1;
+    ++averages;
+  }
+  return whole;
 }
 
 }  // namespace ma_core::stream

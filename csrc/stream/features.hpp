@@ -15,6 +15,12 @@ class Features : public ma_core::Features {
   void identify(Writer& writer) const;
   void save(const FeatureState& state, Writer& writer) const;
   void load(FeatureState& state, Reader& reader) const;
+
+  // Throws unless the other features read the same columns.
+  void require_columns_of(const Features& other) const;
+  // Takes over the state that other features of the same columns had after `ticks` ticks. False if they did
+  // not keep all that these do; what they lack starts at zero.
+  bool adopt(FeatureState& state, const Features& other, const FeatureState& theirs, int64_t ticks) const;
 };
 
 }  // namespace ma_core::stream

@@ -64,8 +64,7 @@ void History::grow(int64_t capacity) {
 }
 
 void History::advance(int64_t time) {
-  MA_REQUIRE(!ticks_ || time >= last_time_, "time goes backwards, from ", last_time_, " to ", time,
-             "; reset the stream to start a new session");
+  MA_REQUIRE(!ticks_ || time >= last_time_, "time goes backwards, from ", last_time_, " to ", time);
   const int64_t position = ticks_;
   int64_t recent = span_ < 0 ? position : recent_;
   while (recent < position && uint64_t(time) - uint64_t(times_[slot(recent)]) > uint64_t(span_)) ++recent;
@@ -147,6 +146,11 @@ void History::prepare() {
 void History::reset() {
   ticks_ = recent_ = first_time_ = last_time_ = 0;
   listed_ = -1;
+}
+
+void History::rewind(int64_t time) {
+  for_each_kept([&](int64_t position) { times_[slot(position)] = std::min(times_[slot(position)], time); });
+  first_time_ = std::min(first_time_, time), last_time_ = std::min(last_time_, time);
 }
 
 cpu::VisibleKeys History::visible() const {

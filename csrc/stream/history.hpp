@@ -39,8 +39,10 @@ class History {
   void advance(int64_t time);
   void prepare();
   void reset();
+  void rewind(int64_t time);
 
   int64_t ticks() const { return ticks_; }
+  int64_t first_time() const { return first_time_; }
   int64_t last_time() const { return last_time_; }
   uint64_t elapsed() const { return uint64_t(last_time_) - uint64_t(first_time_); }
   size_t bytes() const;

@@ -1,5 +1,7 @@
 #include "stream/model.hpp"
 
+#include <algorithm>
+
 #include "cpu/runtime.hpp"
 
 namespace ma_core::stream {
@@ -40,6 +42,11 @@ Model::Model(Bundle bundle, Precision precision)
   network.emplace(builder, features.inputs(), static_cast<int>(outputs.names().size()));
   bundle.check_all_taken();
   fingerprint = fingerprint_of(bundle, features, plan.history.pattern);
+}
+
+int64_t Model::reach() const {
+  const int64_t attended = network->attention_layers() * plan.history.pattern.bounded_reach();
+  return std::max(plan.settling_ticks + attended, plan.history.longest_lag);
 }
 
 }  // namespace ma_core::stream

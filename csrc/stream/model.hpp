@@ -13,6 +13,9 @@ class Model {
  public:
   Model(Bundle bundle, Precision precision);
 
+  // How many earlier ticks the layers reach, as far as that is bounded; oscillators until 1% is left.
+  int64_t reach() const;
+
   const std::string isa;
   const cpu::StreamKernels& kernels;
   const Features features;

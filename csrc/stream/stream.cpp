@@ -1,65 +1,101 @@
-// A snapshot is: "MASTREAM", the version and the model's fingerprint (32 bits each), the features' state,
-// what the layers carry, the history, and the CRC-32 of all of that.
+// A snapshot's state is: the session, what the layers carry, and the history. In version 1 the features'
+// state alone stands in the session's place.
 #include <algorithm>
 
 #include "ma_stream.hpp"
 #include "stream/model.hpp"
+#include "stream/session.hpp"
 
 namespace ma_core::stream {
 namespace {
 
-constexpr std::string_view kMagic = "MASTREAM";
-constexpr uint32_t kSnapshotVersion = 1;
+constexpr SnapshotFormat kFormat{"MASTREAM", "stream", 2};
 constexpr int64_t kLargestCache = int64_t{1} << 24;  // lags up to it are exact in float32
+constexpr int64_t kMostKept = int64_t{1} << 15;      // unless more are asked for
+
+int64_t kept_ticks(const Model& model, const StreamOptions& options) {
+  return options.swap_ticks ? options.swap_ticks : std::min(model.reach() + 1, kMostKept);
+}
+
+// Where a swap starts the layers: as late as gives the same forecasts, among the positions from `first` on.
+int64_t replay_start(const Model& model, int64_t first, int64_t ticks) {
+  const Pattern& pattern = model.plan.history.pattern;
+  const auto& blocks = pattern.shapes().near_blocks;
+  const bool bounded = !pattern.needs_times() && !pattern.global_keys() && pattern.reach() < kFar;
+  if (bounded && blocks.empty() && !model.plan.settling_ticks)
+    return std::max(first, ticks - model.reach() - 1);
+  for (int64_t start = first; start < ticks; ++start) {
+    if (std::none_of(blocks.begin(), blocks.end(), [&](const auto& near) { return start % near.size; }))
+      return start;
+  }
+  return first;
+}
 
 }  // namespace
 
 struct Stream::State {
-  State(const Model& model, int64_t max_cache)
-      : history(model.plan.history, max_cache),
+  State(const Model& model, Session session, int64_t max_cache)
+      : session(std::move(session)),
+        history(model.plan.history, max_cache),
         scratch(model.plan.scratch_floats),
         carried(model.plan.carried_floats),
-        forecast(model.outputs.names().size()) {
-    model.features.reset(features);
+        forecast(model.outputs.names().size()) {}
+  State(const Model& model, const StreamOptions& options)
+      : State(model, Session(model.features, kept_ticks(model, options)), options.max_cache) {}
+
+  Step step(const Model& model) { return {model.kernels, history, scratch.data(), carried.data()}; }
+
+  void advance(const Model& model, int64_t time, const double* values) {
+    history.advance(time);  // the last step that can fail, and the first that changes anything
+    const double unit = session.advance(time, values, model.network->inputs(step(model)));
+    model.outputs.decode(model.network->apply(step(model)), unit, forecast.data());
   }
 
-  FeatureState features;
-  History history;
+  Session session;
+  History history;  // after a swap, of fewer ticks than the session's
   Buffer<float> scratch, carried;
   std::vector<double> forecast;
 };
 
 Stream::Stream(std::shared_ptr<const Model> model, int64_t max_cache)
-    : model_(std::move(model)), max_cache_(max_cache) {
+    : Stream(std::move(model), StreamOptions{max_cache}) {}
+
+Stream::Stream(std::shared_ptr<const Model> model, const StreamOptions& options)
+    : model_(std::move(model)), options_(options) {
   MA_REQUIRE(model_, "a stream needs a model");
-  MA_REQUIRE(1 <= max_cache && max_cache <= kLargestCache, "max_cache must be between 1 and ", kLargestCache,
-             "; got ", max_cache);
-  state_ = std::make_unique<State>(*model_, max_cache);
+  MA_REQUIRE(1 <= options.max_cache && options.max_cache <= kLargestCache, "max_cache must be between 1 and ",
+             kLargestCache, "; got ", options.max_cache);
+  MA_REQUIRE(0 <= options.swap_ticks && options.swap_ticks <= kDefaultMaxCache,
+             "swap_ticks must be between 0 and ", kDefaultMaxCache, "; got ", options.swap_ticks);
+  MA_REQUIRE(options.max_gap_ns > 0, "max_gap_ns must be positive; got ", options.max_gap_ns);
+  state_ = std::make_unique<State>(*model_, options_);
 }
 
+Stream::Stream(const Stream& other)
+    : model_(other.model_), options_(other.options_), state_(std::make_unique<State>(*other.state_)) {}
 Stream::Stream(Stream&&) noexcept = default;
+Stream& Stream::operator=(const Stream& other) { return *this = Stream(other); }
 Stream& Stream::operator=(Stream&&) noexcept = default;
 Stream::~Stream() = default;
 
 const std::vector<std::string>& Stream::columns() const { return model_->features.columns(); }
 const std::vector<std::string>& Stream::outputs() const { return model_->outputs.names(); }
-int64_t Stream::ticks() const { return state_->history.ticks(); }
+int64_t Stream::ticks() const { return state_->session.ticks(); }
+int64_t Stream::last_time() const { return state_->session.last_time(); }
 
 const std::vector<double>& Stream::push(int64_t time_ns, const double* values, size_t count) {
-  const Model& model = *model_;
-  State& state = *state_;
   MA_REQUIRE(time_ns != INT64_MIN, "time is missing");  // NumPy's NaT
-  model.features.check(values, count);
-  const bool first = !state.history.ticks();
-  const double wait =
-      first ? 0 : static_cast<double>(uint64_t(time_ns) - uint64_t(state.history.last_time()));
-  state.history.advance(time_ns);  // the last step that can fail, and the first that changes anything
-
-  const Step step{model.kernels, state.history, state.scratch.data(), state.carried.data()};
-  const double unit =
-      model.features.advance(state.features, values, first, wait, model.network->inputs(step));
-  model.outputs.decode(model.network->apply(step), unit, state.forecast.data());
-  return state.forecast;
+  model_->features.check(values, count);
+  if (const int64_t last = last_time(); ticks()) {
+    MA_REQUIRE(time_ns >= last, "time goes backwards, from ", last, " to ", time_ns,
+               "; reset the stream to start a new session, or rewind it if the last stamp was ahead");
+    MA_REQUIRE(
+        options_.max_gap_ns == INT64_MAX || time_between(last, time_ns) <= uint64_t(options_.max_gap_ns),
+        "time jumps ahead by ", time_between(last, time_ns) / 1e9,
+        " s, which is more than max_gap; if the stamp is right, reset the stream");
+  }
+  state_->advance(*model_, time_ns, values);
+  return state_->forecast;
 }
 
 void Stream::prepare() {
@@ -68,55 +104,67 @@ void Stream::prepare() {
 }
 
 void Stream::reset() {
-  model_->features.reset(state_->features);
+  state_->session.reset();
   state_->history.reset();
   std::fill(state_->carried.begin(), state_->carried.end(), 0.f);
 }
 
+void Stream::rewind(int64_t time_ns) {
+  MA_REQUIRE(time_ns != INT64_MIN, "time is missing");
+  if (time_ns >= last_time()) return;
+  state_->session.rewind(time_ns);
+  state_->history.rewind(time_ns);
+}
+
+void Stream::swap(std::shared_ptr<const Model> model) {
+  MA_REQUIRE(model, "a stream needs a model");
+  model->features.require_columns_of(model_->features);
+  Session session(model->features, kept_ticks(*model, options_), state_->session);
+  const int64_t start = replay_start(*model, session.ticks(), ticks());
+  auto state = std::make_unique<State>(*model, std::move(session), options_.max_cache);
+  state_->session.for_each_kept([&](int64_t time, const double* values) {
+    if (state->session.ticks() >= start) return state->advance(*model, time, values);
+    state->session.advance(time, values, model->network->inputs(state->step(*model)));
+  });
+  state_ = std::move(state), model_ = std::move(model);
+}
+
+std::vector<Finding> Stream::health(int64_t now_ns) const { return state_->session.health(now_ns); }
+
 bool Stream::warm() const {
   const Pattern& pattern = model_->plan.history.pattern;
-  const int layers = model_->network->attention_layers();
-  return ticks() > model_->plan.settling_ticks + layers * pattern.bounded_reach() &&
-         (!pattern.needs_times() || state_->history.elapsed() / layers >= uint64_t(pattern.shapes().span));
+  const History& history = state_->history;
+  return state_->session.settled(model_->reach()) && history.ticks() > model_->reach() &&
+         (!pattern.needs_times() ||
+          history.elapsed() / model_->network->attention_layers() >= uint64_t(pattern.shapes().span));
 }
 
 size_t Stream::state_bytes() const {
-  return state_->history.bytes() + (state_->scratch.size() + state_->carried.size()) * sizeof(float) +
-         state_->features.bytes();
+  return state_->session.bytes() + state_->history.bytes() +
+         (state_->scratch.size() + state_->carried.size()) * sizeof(float);
 }
 
 std::string Stream::snapshot() const {
-  Writer writer{std::string(kMagic)};
-  writer.write(kSnapshotVersion);
-  writer.write(model_->fingerprint);
-  model_->features.save(state_->features, writer);
-  writer.write(state_->carried.data(), state_->carried.size());
-  state_->history.save(writer);
-  writer.write(crc32(writer.bytes));
-  return std::move(writer.bytes);
+  return kFormat.write(model_->fingerprint, [&](Writer& writer) {
+    state_->session.save(writer);
+    writer.write(state_->carried.data(), state_->carried.size());
+    state_->history.save(writer);
+  });
 }
 
-void Stream::restore(std::string_view snapshot) try {
-  MA_REQUIRE(snapshot.substr(0, kMagic.size()) == kMagic, "it is not a snapshot of a stream");
-  Reader reader{snapshot.substr(kMagic.size())};
-  const auto version = reader.read<uint32_t>(), fingerprint = reader.read<uint32_t>();
-  MA_REQUIRE(version == kSnapshotVersion, "it has version ", version,
-             " of the format, and this release reads ", kSnapshotVersion, "; upgrade ma-transformer");
-  const size_t body = snapshot.size() - sizeof(uint32_t);
-  MA_REQUIRE(reader.bytes.size() >= sizeof(uint32_t) &&
-                 Reader{snapshot.substr(body)}.read<uint32_t>() == crc32(snapshot.substr(0, body)),
-             "it is damaged: its checksum does not match");
-  reader.bytes.remove_suffix(sizeof(uint32_t));
-  MA_REQUIRE(fingerprint == model_->fingerprint, "it comes from another model");
-
-  auto state = std::make_unique<State>(*model_, max_cache_);
-  model_->features.load(state->features, reader);
-  reader.read(state->carried.data(), state->carried.size());
-  state->history.load(reader);
-  MA_REQUIRE(reader.bytes.empty(), "it is longer than its state");
+void Stream::restore(std::string_view snapshot) {
+  auto state = std::make_unique<State>(*model_, options_);
+  kFormat.read(snapshot, model_->fingerprint, [&](Reader& reader, uint32_t version) {
+    FeatureState features;
+    model_->features.reset(features);
+    version == 1 ? model_->features.load(features, reader) : state->session.load(reader);
+    reader.read(state->carried.data(), state->carried.size());
+    History& history = state->history;
+    history.load(reader);
+    if (version == 1)
+      state->session.resume(features, history.ticks(), history.first_time(), history.last_time());
+  });
   state_ = std::move(state);
-} catch (const std::invalid_argument& error) {
-  throw std::invalid_argument(join("cannot restore the snapshot: ", error.what()));
 }
 
 }  // namespace ma_core::stream

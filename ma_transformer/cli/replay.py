@@ -19,7 +19,8 @@ from ..data.folder import TickFolder, in_tables
 from ..data.schema import is_simulated, session_starts, time_ns
 from ..features.inputs import read_columns
 from ..forecaster import load
-from ..stream.live import MAX_CACHE, Stream
+from ..stream.live import Stream
+from ..stream.served import MAX_CACHE
 
 # %% ../../nbs/cli/820_replay.ipynb #c4
 def _pushed(stream: Stream, ticks: pd.DataFrame | TickFolder) -> tuple[NDArray[Any], NDArray[Any]]:

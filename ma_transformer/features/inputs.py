@@ -177,6 +177,10 @@ class Featurizer:
         "The sums that scalers are fitted from, as [sum, input], and each tick's unit."
         return self._engine.measure(*self._arrays(ticks), self.threads)
 
+    def faults(self, ticks: pd.DataFrame) -> list[tuple[str, str, str]]:
+        "The input, the problem and a detail, for each that is missing, stuck or far in half of the ticks."
+        return self._engine.faults(*self._arrays(ticks))
+
     def _arrays(self, ticks: pd.DataFrame) -> tuple[NDArray[np.int64], NDArray[np.int64], list[Floats]]:
         values = _columns(ticks, self.features.columns, self.features.own)
         return time_ns(ticks), ticks["session"].to_numpy(), values

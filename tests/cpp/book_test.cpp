@@ -86,7 +86,7 @@ TEST(Book, BadInputChangesNothing) {
   EXPECT_THROW(BookBuilder(0), std::invalid_argument);
   EXPECT_THROW(BookBuilder(BookBuilder::kMaxLevels + 1), std::invalid_argument);
   BookBuilder builder(1);
-  for (const Change& bad : std::vector<Change>{{static_cast<BookAction>(7), 1, 2, 10, 1},
+  for (const Change& bad : std::vector<Change>{{static_cast<BookAction>(8), 1, 2, 10, 1},
                                                {BookAction::kAdd, 0, 2, 10, 1},
                                                {BookAction::kAdd, 1, 2, 10, -1},
                                                {BookAction::kAdd, 1, 2, 10, NAN},

@@ -28,12 +28,14 @@ from ma_transformer.series.classify import SeriesClassifier
 from ma_transformer.trading.results import Backtest
 
 LISTING = Path(__file__).with_name("public_api.txt")
+CPP_HEADER = Path(__file__).parents[2] / "csrc" / "include" / "ma_stream.hpp"
 HEADER = "# The public API. No line may go or change incompatibly. `make record-api` records additions.\n"
 MODULES = {"mt": mt, "mt.blocks": blocks, "mt.data": data, "mt.research": research}
 # Their members are public. Their constructors are not: they come from functions.
 RESULTS = (
     mt.Forecaster,
     mt.Stream,
+    mt.Feed,
     data.TickFolder,
     Features,
     Audit,
@@ -166,6 +168,17 @@ def columns():
     yield from (f"{name} gives {key}" for name, result in results.items() for key in result)
 
 
+def declarations(header):
+    "What a C++ header declares in public. A struct's fields are numbered, since braces fill them in order."
+    text = " ".join(re.sub(r"//.*|^#.*|^namespace.*|^}  .*", "", header, flags=re.M).split())
+    scope = r"(?<!enum )(class|struct) (\w+) \{(.*?;) \};"
+    for kind, name, body in re.findall(scope, text):
+        members = body.removeprefix(" public:").partition(" private:")[0].split(";")[:-1]
+        for place, member in enumerate(members, 1):
+            yield f"C++ {name}{f' field {place}' * (kind == 'struct')}:{member}"
+    yield from (f"C++ {each.strip()}" for each in re.sub(scope, "", text).split(";")[:-1])
+
+
 def surface():
     named = {
         f"{at}.{name}": getattr(module, name) for at, module in MODULES.items() for name in module.__all__
@@ -181,6 +194,7 @@ def surface():
             yield name + (signature(value) if callable(value) else "")
     yield from columns()
     yield from command_line()
+    yield from declarations(CPP_HEADER.read_text())
 
 
 def parameters(text):

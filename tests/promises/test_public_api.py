@@ -1,7 +1,7 @@
 """The first promise: what is public stays, and grows only on purpose."""
 
 import pytest
-from promises.surface import broken, recorded, surface
+from promises.surface import CPP_HEADER, broken, declarations, recorded, surface
 
 import ma_transformer as mt
 
@@ -44,6 +44,24 @@ def test_the_guard_sees_a_name_a_method_and_a_parameter_go(monkeypatch):
     monkeypatch.setattr(mt, "load", lambda path: None)
     changes = "\n".join(broken(recorded(), list(surface())))
     assert all(name in changes for name in ("mt.resample(", "mt.Stream.reset(", "now mt.load(path)"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "breaks"),
+    [
+        ("void reset();", "", True),
+        ("void halt(int symbol);", "void halt(int symbol, bool halted);", True),
+        ("  int64_t time_ns;\n", "  int session;\n  int64_t time_ns;\n", True),
+        ("void reset();", "void reset();\n  void more();", False),
+        ("  StreamOptions options_;\n", "", False),
+    ],
+)
+def test_what_breaks_the_cpp_header(old, new, breaks):
+    text = CPP_HEADER.read_text()
+    assert (
+        old in text
+        and any(broken(*(list(declarations(each)) for each in (text, text.replace(old, new))))) == breaks
+    )
 
 
 def test_what_breaks_a_command():

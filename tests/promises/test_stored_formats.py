@@ -4,6 +4,7 @@ format             stored in tests/                     tested in tests/
 bundle             python/model/version_1.safetensors   python/model/test_bundle.py, cpp/stream/
 checkpoint         python/model/version_1.checkpoint    python/model/test_stored_checkpoint.py
 stream snapshot    python/stream/version_1.snapshot     python/stream/test_state.py, cpp/stream/
+feed snapshot      python/stream/feed_version_1.snapshot  python/stream/test_feed.py
 converted ticks    python/data/fixtures/converted-v1/   python/data/test_convert.py, and here
 benchmark results  python/bench/version_1.jsonl         python/bench/test_results.py
 findings           python/bench/version_1-findings.json python/bench/test_findings.py

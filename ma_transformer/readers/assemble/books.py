@@ -11,7 +11,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from ...data.schema import book_columns
+from ...data.schema import TRADE_COLUMNS, book_columns
 from ...engine import ma_core
 from .chunks import take
 from ..tables.base import Chunk, Table
@@ -31,6 +31,7 @@ class Action(IntEnum):
     CLEAR = 4  # the book is emptied
     SET_LEVEL = 5  # the total at `price` becomes `size`
     SET_TOP = 6  # one level replaces its whole side
+    TRADE = 7  # the book stays as it is, and the trade is added to its event's
 
 
 class Books:
@@ -44,8 +45,10 @@ class Books:
         """`events` with the book after each.
 
         `changes` has symbol, action, side, order, price, size and `last`, which is true where an event ends.
+        Databento's also have their `flags`, and each event then gets its trades as one.
         """
-        names, ends = book_columns(self.levels), np.flatnonzero(changes["last"]) + 1
+        names = [*book_columns(self.levels), *(TRADE_COLUMNS if "flags" in changes else ())]
+        ends = np.flatnonzero(changes["last"]) + 1
         step, start = batch_rows(len(names)), 0
         for first in range(0, max(len(ends), 1), step):
             stop = ends[first + step - 1] if first + step < len(ends) else len(changes["last"])
@@ -60,10 +63,12 @@ class Books:
                 np.ascontiguousarray(part["size"], np.float64),
                 np.ascontiguousarray(part["last"], np.bool_),
                 book,
+                part.get("flags"),
             )
             self.table.reading.note(
                 "cancels of orders that the file never added, ignored", unknown, warn=True
             )
             start = stop
             if book.size:
-                yield take(events, rows) | dict(zip(names, book, strict=True))
+                made = take(events, rows) | dict(zip(names, book, strict=True))
+                yield made | {"trade_side": book[-1].astype(np.int8)} if "flags" in changes else made

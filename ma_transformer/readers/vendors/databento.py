@@ -15,10 +15,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ...data.clocks import fold
-from ...data.schema import book_columns, run_starts
+from ...data.schema import book_columns
+from ...engine import ma_core
 from ..assemble.books import Action, Books
-from ..assemble.chunks import join, sort_by, take, without_repeats
+from ..assemble.chunks import join, take, without_repeats
 from ..tables.base import Batch, Chunk, Format, Table
 from ..tables.cells import SIDES, as_categories
 from ..tables.reading import MAX_BOOK_LEVELS
@@ -26,13 +26,12 @@ from ..tables.symbols import at_venue, read_symbols
 from ..tables.threads import prefetch
 from ..tables.times import Clock
 
-# %% ../../../nbs/readers/vendors/112_databento.ipynb #c4
-_LAST, _TOP_OF_BOOK, _BY_LEVEL, _BAD_BOOK = 128, 64, 16, 4
-_WITHOUT_BOOK = [54, 55, 56, 68, 69, 70, 82, 83, 84, 85, 98, 100, 103, 104]  # publisher_id
-_TRADE = 100
+# %% ../../../nbs/readers/vendors/112_databento.ipynb #65f5515e
+_LAST, _TOP_OF_BOOK, _BAD_BOOK = (ma_core._DBN_FLAGS[name] for name in ("last", "top_of_book", "bad_book"))
+_WITHOUT_BOOK = ma_core._DBN_WITHOUT_BOOK  # publisher_id
 _ACTIONS = {
     **{"a": Action.ADD, "c": Action.CANCEL, "m": Action.MODIFY, "r": Action.CLEAR},
-    **{"t": _TRADE, "f": Action.NONE, "n": Action.NONE},
+    **{"t": Action.TRADE, "f": Action.NONE, "n": Action.NONE},
 }
 
 
@@ -120,7 +119,7 @@ def _read_levels(table: Table) -> Iterator[Chunk]:
         chunk |= zip([*prices, *trade[:1]], records.prices(batch, [*prices, *trade[:1]]), strict=True)
         chunk |= {name: batch.sizes(name, required=True) for name in sizes}
         if has_trades:
-            traded = batch.choice("action", _ACTIONS) == _TRADE if table.has("action") else True
+            traded = batch.choice("action", _ACTIONS) == Action.TRADE if table.has("action") else True
             chunk |= _trades(batch, chunk.pop("price"), traded)
             if depth and table.has("publisher_id"):  # an off-market trade leaves the book standing
                 no_book = np.isnan(chunk["bid_px_00"]) & np.isnan(chunk["ask_px_00"])
@@ -135,48 +134,35 @@ def _changes(batch: Batch, action: NDArray[np.int8], price: NDArray[np.float64])
         batch.sizes("size", required=True),
     )
     on_order = (action >= Action.ADD) & (action <= Action.MODIFY)
-    top, level = (on_order & (flags & flag > 0) for flag in (_TOP_OF_BOOK, _BY_LEVEL))
     batch.refuse(on_order & (side == 0), "side", "but an order is a bid (B) or an ask (A)")
-    batch.note(
-        "orders without a price, left out of the book", (action == Action.ADD) & np.isnan(price) & ~top
-    )
-    return {
-        "action": np.select([top, level, action == _TRADE], [Action.SET_TOP, Action.SET_LEVEL, 0], action),
-        "side": side,
-        "order": batch.integers("order_id"),
-        "price": price,
-        "size": np.where((top | level) & (action == Action.CANCEL), 0, size),
-        "last": flags & _LAST > 0,
-    }
+    unpriced = (action == Action.ADD) & np.isnan(price) & (flags & _TOP_OF_BOOK == 0)
+    batch.note("orders without a price, left out of the book", unpriced)
+    changes: Chunk = {"action": action, "side": side, "order": batch.integers("order_id"), "price": price}
+    return changes | {"size": size, "flags": flags.astype(np.uint8), "last": flags & _LAST > 0}
 
 
 def _events(table: Table, waiting: Chunk) -> Iterator[tuple[Chunk, Chunk]]:
-    "Each batch's changes, and a row for each event that it ends. The trades of the others stay `waiting`."
+    "Each batch's changes, and a row for each event that it ends. The trades of the others are `waiting`."
     records = _Records(table, True)
     for batch, chunk in records.batches(["price", "size", "flags"], ["action", "side", "order_id"]):
         action, (price,) = batch.choice("action", _ACTIONS), records.prices(batch, ["price"])
         changes = _changes(batch, action, price) | {"symbol": chunk["symbol"]}
         table.reading.note("records folded into the one that ends their event", (~changes["last"]).sum())
-        chunk |= _trades(batch, price, action == _TRADE) | {"last": changes["last"]}
-        rows = take(chunk, changes["last"] | (action == _TRADE))
-        rows = join([waiting, rows], list(rows)) if waiting else rows
-        if not len(rows["time"]):
-            yield changes, rows
-            continue
-        rows = sort_by(rows, "symbol")  # other symbols may interrupt an event
-        starts = run_starts(rows["symbol"]) | np.roll(rows["last"], 1)
-        events = fold(rows, starts)
-        ended = events.pop("last")
-        waiting |= take(rows, np.flatnonzero(~ended[np.cumsum(starts) - 1]))
-        yield changes, sort_by(events if ended.all() else take(events, ended), "line")
+        events, traded = take(chunk, changes["last"]), action == Action.TRADE
+        trades = take(chunk | _trades(batch, price, traded), traded)
+        trades = join([waiting, trades], list(trades)) if waiting else trades
+        ended = np.full(len(table.reading.symbols), -1)  # the line of each symbol's last event
+        np.maximum.at(ended, events["symbol"], events["line"])
+        waiting |= take(trades, trades["line"] > ended[trades["symbol"]])
+        yield changes, events
 
 
 def _read_orders(table: Table) -> Iterator[Chunk]:
     books, waiting = Books(table), Chunk()
     for changes, events in prefetch(_events(table, waiting)):
         yield from books.apply(changes, events)
-    if len(waiting.pop("last", ())):  # the file stops in mid-event: its trades keep the last whole book
-        yield sort_by(waiting, "line")
+    if len(waiting.get("time", ())):  # the file stops in mid-event: its trades keep the last whole book
+        yield waiting
 
 # %% ../../../nbs/readers/vendors/112_databento.ipynb #c10
 def read_databento(table: Table) -> Iterator[Chunk]:

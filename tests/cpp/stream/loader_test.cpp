@@ -152,8 +152,9 @@ TEST_F(Fuzz, SnapshotsWithASoundChecksum) {
   for (const Bundle& bundle : bundles) {
     const auto model = std::make_shared<Model>(bundle, Precision::Float32);
     Stream stream(model, 200);
-    const size_t counters = stream.snapshot().size() - 3 * sizeof(int64_t) - sizeof(uint32_t);
+    size_t counters = stream.snapshot().size() - 3 * sizeof(int64_t) - sizeof(uint32_t);  // the history's
     run(stream);
+    counters += stream.ticks() * (1 + stream.columns().size()) * sizeof(double);
     const std::string whole = stream.snapshot();
     fuzz([&] {
       Writer state{whole.substr(0, whole.size() - sizeof(uint32_t))};
@@ -164,6 +165,8 @@ TEST_F(Fuzz, SnapshotsWithASoundChecksum) {
       state.write(crc32(state.bytes));
       stream.restore(state.bytes);
       run(stream, 20);
+      stream.health();
+      stream.swap(model);
     });
   }
 }

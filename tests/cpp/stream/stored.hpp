@@ -1,7 +1,9 @@
 // The stored model, its ticks, and what `predict` forecast for them.
 #pragma once
 
+#include <atomic>
 #include <cmath>
+#include <cstdio>
 #include <fstream>
 #include <map>
 #include <sstream>
@@ -15,6 +17,16 @@ namespace ma_core::stream::test {
 inline const std::string kModelPath = MA_TESTS_FOLDER "/python/model/version_1.safetensors";
 inline const std::string kTicksPath = MA_TESTS_FOLDER "/python/stream/version_1.csv";
 inline const std::string kSnapshotPath = MA_TESTS_FOLDER "/python/stream/version_1.snapshot";
+
+inline std::atomic<int64_t> allocations = 0;  // not counted under the sanitizer
+
+inline std::string output_of(const std::string& command) {
+  FILE* pipe = popen(command.c_str(), "r");
+  std::string printed;
+  for (int letter; (letter = std::fgetc(pipe)) != EOF;) printed += static_cast<char>(letter);
+  if (pclose(pipe)) throw std::runtime_error(command + " failed");
+  return printed;
+}
 
 inline std::string contents(const std::string& path) {
   std::ostringstream text;

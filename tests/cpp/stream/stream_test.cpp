@@ -1,30 +1,9 @@
 #include <gtest/gtest.h>
 
-#include <atomic>
-#include <cstdio>
-#include <cstdlib>
 #include <thread>
 
 #include "cpu/runtime.hpp"
 #include "stored.hpp"
-
-static std::atomic<int64_t> allocations = 0;
-
-// These count allocations, and are why the stream's tests are a program of their own. The sanitizer keeps its
-// own versions, which check more.
-#ifndef MA_SANITIZE
-static void* counted(void* memory) {
-  ++allocations;
-  return memory ? memory : throw std::bad_alloc();
-}
-[[gnu::noinline]] void* operator new(size_t bytes) { return counted(std::malloc(bytes)); }
-[[gnu::noinline]] void* operator new(size_t bytes, std::align_val_t) {
-  return counted(std::aligned_alloc(64, (bytes + 63) / 64 * 64));
-}
-[[gnu::noinline]] void operator delete(void* memory) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, size_t) noexcept { std::free(memory); }
-[[gnu::noinline]] void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
-#endif
 
 namespace ma_core::stream::test {
 namespace {
@@ -90,12 +69,8 @@ TEST(Stream, CarriesOnFromAStoredSnapshotThatPythonTook) {
 }
 
 TEST(Stream, TheExampleForecastsAsBatch) {
-  FILE* pipe = popen(("'" MA_EXAMPLE "' '" + kModelPath + "' '" + kTicksPath + "'").c_str(), "r");
-  std::string printed;
-  for (int letter; (letter = std::fgetc(pipe)) != EOF;) printed += static_cast<char>(letter);
-  ASSERT_EQ(pclose(pipe), 0);
-  const Table found(printed);
-  const std::vector<std::string> outputs = load_model(kModelPath)->outputs;
+  const Table found(output_of("'" MA_EXAMPLE "' '" + kModelPath + "' '" + kTicksPath + "'"));
+  const std::vector<std::string> outputs = load_model(kModelPath)->outputs.names();
   ASSERT_EQ(found.rows.size(), ticks().rows.size());
   for (size_t row = 0; row < found.rows.size(); ++row)
     expect_as_batch(outputs, row, found.numbers(row, outputs));

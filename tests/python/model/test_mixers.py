@@ -86,10 +86,14 @@ def test_the_slowest_and_the_wildest_modes_do_not_drift():
 def test_a_stream_is_warm_once_its_slowest_mode_has_settled():
     model = random_model(TICKS, width=4, mixer="hybrid", pattern=mt.Window(9))
     model.network.encoder.blocks[0].mixer.log_rate.data = torch.tensor([0.0, math.log(0.1)])
-    stream, needed = mt.Stream(model), 9 + math.ceil(5 / (0.1 + 1 / 512))
-    stream.replay(TICKS[:needed])
+    stream, needed = (
+        mt.Stream(model),
+        8192 + 9 + math.ceil(5 / (0.1 + 1 / 512)),
+    )  # the features, then the layers
+    ticks = mt.simulate_ticks(needed + 1, sessions=1)
+    stream.replay(ticks[:needed])
     assert not stream.warm
-    stream.replay(TICKS[: needed + 1])
+    stream.replay(ticks[needed:], resume=True)
     assert stream.warm
 
 

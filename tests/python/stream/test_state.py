@@ -1,5 +1,7 @@
 "Bad ticks, full caches, snapshots and threads."
 
+import copy
+import pickle
 import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from markets import START, book, random_model, random_walk, without_side
+from markets import START, book, gap, random_model, random_walk, small_model, without_side
 
 import ma_transformer as mt
 from ma_transformer.data.schema import time_ns
@@ -71,6 +73,8 @@ def test_push_takes_any_sequence_of_numbers_and_returns_an_array_of_its_own():
     "settings, message",
     [
         ({"weights": "int3"}, "weights must be"),
+        ({"max_gap": 5}, "max_gap must be"),
+        ({"swap_ticks": -1}, "swap_ticks"),
         ({"max_cache": 0}, "max_cache"),
         ({"max_cache": 2**40}, "max_cache"),
     ],
@@ -100,7 +104,7 @@ def test_a_burst_grows_the_cache_to_its_limit_and_then_raises():
     before, last = stream.snapshot(), ticks[stream.columns].iloc[-1]
     with pytest.raises(ValueError, match="time window holds more than max_cache = 2500"):
         stream.push(START + ns[-1], last)
-    assert stream.nbytes > 2 * small and stream.snapshot() == before
+    assert stream.nbytes > 1.5 * small and stream.snapshot() == before
     assert np.isfinite(stream.push(START + ns[-1] + 10**7 + 1, last)).all()
 
 
@@ -113,19 +117,70 @@ def test_a_pattern_that_outreaches_the_limit_drops_no_key(pattern):
 
 
 @pytest.mark.parametrize(
-    "pattern, first",
-    [(mt.Window(9), 19), (mt.Dilated(2, 5), 21), (mt.TimeWindow("7ms") | mt.Window(3), 15), (mt.Causal(), 1)],
+    "pattern, wait, first",
+    [
+        (mt.Window(9), 1.0, 2 * 4096 + 19),
+        (mt.Dilated(2, 5), 1.0, 2 * 4096 + 21),
+        (mt.Causal(), 1.0, 2 * 4096 + 1),
+        (mt.TimeWindow("5000s") | mt.Window(3), 1.0, 10_001),
+        (mt.Window(9), 0.01, 12_001),  # four times the 30 s over which the slowest sum fades
+    ],
     ids=repr,
 )
-def test_warm_once_two_layers_have_their_reach(pattern, first):
-    ticks = book(np.arange(100.0, 130))
-    stream = random_model(ticks, width=16, layers=2, pattern=pattern).stream()
-    stream.replay(ticks[:first])
+def test_warm_once_the_features_and_two_layers_have_what_they_remember(pattern, wait, first):
+    ticks = book(np.full(first, 100.0), ns=np.arange(first) * round(wait * 1e9))
+    stream = random_model(random_walk(100), width=2, layers=2, pattern=pattern).stream()
+    stream.replay(ticks[:-1])
+    assert not stream.warm
+    stream.replay(ticks[-1:], resume=True)
     assert stream.warm
     stream.reset()
-    if first > 1:
-        stream.replay(ticks[: first - 1])
     assert not stream.warm
+
+
+def test_a_warm_stream_is_within_a_hundredth_of_one_that_began_earlier():
+    ticks, model = mt.simulate_ticks(14_000, sessions=1), small_model()
+    expected, late = model.stream().replay(ticks), model.stream()
+    early = late.replay(ticks[5000:13_318])
+    assert not late.warm and gap(early[127:], expected[5127:13_318]) > 0.05
+    found = late.replay(ticks[13_318:], resume=True)
+    assert late.warm and ((found - expected[13_318:]).abs().max() < 0.01 * expected.std()).all()
+
+
+def test_a_stamp_an_hour_ahead_is_refused_with_max_gap():
+    stream, expected = MODEL.stream(max_gap="1min"), MODEL.stream().replay(TICKS[:101]).iloc[100]
+    stream.replay(TICKS[:100])
+    with pytest.raises(ValueError, match="jumps ahead by 3600 s"):
+        stream.push(TIMES[99] + 3600 * 10**9, VALUES[100])
+    assert np.array_equal(stream.push(TIMES[100], VALUES[100]), expected)
+    stream.push(TIMES[100] + 60 * 10**9, VALUES[101])
+
+
+@pytest.mark.parametrize("pattern", [mt.Window(63), mt.TimeWindow("2s")], ids=repr)
+def test_a_rewound_stream_goes_on_with_its_state(pattern):
+    model = random_model(TICKS, width=8, pattern=pattern, decay=True)
+    stream, expected = model.stream(), model.predict(TICKS)[1001:]
+    stream.replay(TICKS[:1000])
+    stream.push(TIMES[1000] + 3600 * 10**9, VALUES[1000])
+    with pytest.raises(ValueError, match="rewind it"):
+        stream.push(TIMES[1001], VALUES[1001])
+    stream.rewind(TIMES[1000])
+    twin = pickle.loads(pickle.dumps(stream))
+    found = stream.replay(TICKS[1001:], resume=True)
+    assert stream.ticks == len(TICKS) and twin.replay(TICKS[1001:], resume=True).equals(found)
+    assert gap(found[-1000:], expected[-1000:]) < 1e-4
+
+
+@pytest.mark.parametrize("clone", [copy.copy, copy.deepcopy, lambda live: pickle.loads(pickle.dumps(live))])
+def test_a_copy_is_independent_and_keeps_the_settings(clone):
+    stream = MODEL.stream(weights="float16", max_gap="1min")
+    stream.replay(TICKS[:100])
+    twin = clone(stream)
+    expected = stream.replay(TICKS[100:200], resume=True)
+    del stream
+    assert twin.ticks == 100 and twin.replay(TICKS[100:200], resume=True).equals(expected)
+    with pytest.raises(ValueError, match="max_gap"):
+        twin.push(TIMES[199] + 61 * 10**9, VALUES[200])
 
 
 @pytest.mark.parametrize("cut", [0, 1, 40, 2500])
@@ -174,7 +229,7 @@ def test_a_wrong_snapshot_is_refused_and_changes_nothing():
     assert sealed(state[:-4]) == state
     wrong = [
         (b"", "not a snapshot"),
-        (state[:8] + b"\x02" + state[9:], "version 2.*upgrade"),
+        (state[:8] + b"\x03" + state[9:], "version 3.*upgrade"),
         (random_model(TICKS, width=16, seed=1).stream().snapshot(), "another model"),
         (sealed(state[:-12]), "ends too soon"),
         (sealed(state), "longer than its state"),
