@@ -154,10 +154,11 @@ class _Pattern(_Made):
     def __or__(self, other: _Pattern, /) -> _Pattern: ...
     def without_future(self) -> _Pattern: ...
 
-# After the pattern: q, k, v, times, segments, slopes, decay, scale, out, lse, threads, stream, workspace.
+# After the pattern: the tensors and the numbers of AttentionInputs as two tuples, out, lse, threads, stream,
+# workspace.
 def _attention_forward(pattern: _Pattern, /, *arguments: object) -> None: ...
 
-# The same, with grad_out, dq, dk, dv, dslopes and ddecay after lse.
+# The same, with grad_out, grad_lse, dq, dk, dv, dslopes and ddecay after lse.
 def _attention_backward(pattern: _Pattern, /, *arguments: object) -> None: ...
 
 # After the variant: a, g, h, resets, initial, out, last, input, threads, stream, workspace.

@@ -6,13 +6,22 @@ __version__ = "0.1.0"
 # %% auto #0
 __all__ = ['MACoreAttention', 'MACoreAttentionFunction', 'SparseAttention', 'create_attention_layer', 'pytorch_to_ma_core',
            'ma_core_to_pytorch', 'weights_by_lag', 'attention', 'backends', 'last_backend', 'MultiheadAttention',
+<<<<<<< HEAD
            'reference_attention', 'Pattern', 'Dense', 'Causal', 'Window', 'Dilated', 'TimeWindow', 'BlockSparse',
            'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks', 'convert_ticks', 'open_ticks', 'inspect_ticks',
            'resample', 'regular_hours', 'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'Signal', 'Target',
            'fit', 'fit_features', 'load', 'Forecaster', 'Stream', 'Feed', 'evaluate', 'baselines', 'backtest', 'Quote',
            'to_hftbacktest', 'audit']
+=======
+           'KeyValueCache', 'register_transformers', 'reference_attention', 'Pattern', 'Dense', 'Causal', 'Window',
+           'Dilated', 'TimeWindow', 'BlockSparse', 'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks',
+           'convert_ticks', 'open_ticks', 'inspect_ticks', 'resample', 'regular_hours', 'simulate_ticks', 'split',
+           'walk_forward', 'ModelConfig', 'Signal', 'Target', 'fit', 'fit_features', 'load', 'Forecaster', 'Stream',
+           'evaluate', 'baselines', 'backtest', 'audit']
+>>>>>>> 588cabb (feat(attn): padding, two clocks, dropout, a soft cap, the log-sum-exp, a cache and Hugging Face models)
 
 # %% ../nbs/developing/930_api.ipynb #c3
+from .attn.cache import KeyValueCache
 from .attn.dispatch import backends, last_backend
 from ma_transformer.attn.established import (
     MACoreAttention,
@@ -39,6 +48,7 @@ from ma_transformer.attn.patterns import (
     Window,
 )
 from .attn.reference import reference_attention
+from .attn.transformers import register_transformers
 
 _all_ = [
     "MACoreAttention",
@@ -52,6 +62,8 @@ _all_ = [
     "backends",
     "last_backend",
     "MultiheadAttention",
+    "KeyValueCache",
+    "register_transformers",
     "reference_attention",
     "Pattern",
     "Dense",

@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['borrow', 'current_stream', 'execution', 'cuda_obstacle', 'gpu_obstacle', 'missing_extra', 'BackendError',
            'check_backend', 'choose_backend', 'pick_device', 'needs_operator', 'needs_autograd', 'quick_apply',
-           'is_transformed', 'has_hooks', 'refuse_transforms', 'define_operator', 'SideStream', 'ma_core', 'to_dlpack']
+           'is_transformed', 'has_hooks', 'refuse_transforms', 'define_operator', 'define_bare_operator', 'SideStream',
+           'ma_core', 'to_dlpack']
 
 # %% ../nbs/developing/910_engine.ipynb #c2
 import functools
@@ -61,7 +62,20 @@ def cuda_obstacle(index: int) -> str | None:
     "Why the CUDA kernels cannot run on that GPU, or None if they can."
     if not (build := ma_core._build_info())["cuda"]:
         return f"ma_core was built without CUDA, as {build['cuda_absence']}; install it again with MA_CUDA=ON"
-    return gpu_obstacle(index)
+    return gpu_obstacle(index) or _wrong_build(build["cuda_archs"], torch.cuda.get_device_capability(index))
+
+
+def _wrong_build(archs: str, capability: tuple[int, int]) -> str | None:
+    card, names = 10 * capability[0] + capability[1], archs.split()
+    for name in names:
+        built = int(name.rstrip("af"))
+        portable = name == names[0] and name.isdigit()  # newer cards compile the first one's PTX
+        if card == built or (
+            card > built and not name.endswith("a") and (portable or card // 10 == built // 10)
+        ):
+            return None
+    remedy = f"install it again with CMAKE_ARGS=-DMA_CUDA_ARCHS={card}"
+    return f"ma_core was built for sm_{' and sm_'.join(names)}, and this GPU is sm_{card}; {remedy}"
 
 
 @functools.cache
@@ -202,15 +216,31 @@ def refuse_transforms(operation: str) -> None:
         raise RuntimeError(f"{operation} does not run under torch.func's transforms, such as vmap") from None
 
 # %% ../nbs/developing/910_engine.ipynb #fcee1089
+def _namespace(run: Callable[..., Any]) -> str:
+    return (
+        "ma_transformer" if run.__module__.startswith("ma_transformer.") else f"notebook_{uuid.uuid4().hex}"
+    )
+
+
 def define_operator(
     name: str, run: Callable[..., Any], fake: Callable[..., Any], schema: str | None = None
 ) -> Any:
     "Register `run`. `fake` gives the shapes of its results, and `schema` stands in for annotations."
-    exported = run.__module__.startswith("ma_transformer.")
-    namespace = "ma_transformer" if exported else f"notebook_{uuid.uuid4().hex}"
-    operator = torch.library.custom_op(f"{namespace}::{name}", run, mutates_args=(), schema=schema)
+    operator = torch.library.custom_op(f"{_namespace(run)}::{name}", run, mutates_args=(), schema=schema)
     operator.register_fake(fake)
     return operator
+
+
+def define_bare_operator(
+    name: str, run: Callable[..., Any], fake: Callable[..., Any] | None, schema: str
+) -> Any:
+    "The same without a gradient, which makes a call cheaper. Without `fake`, compilers trace through `run`."
+    namespace = _namespace(run)
+    torch.library.define(f"{namespace}::{name}", schema, tags=[torch.Tag.pt2_compliant_tag])
+    torch.library.impl(f"{namespace}::{name}", "default" if fake else "CompositeImplicitAutograd", run)
+    if fake:
+        torch.library.register_fake(f"{namespace}::{name}", fake)
+    return getattr(getattr(torch.ops, namespace), name).default
 
 # %% ../nbs/developing/910_engine.ipynb #2149f002
 class SideStream:

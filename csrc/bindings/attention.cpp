@@ -14,37 +14,45 @@ namespace {
 
 using Capsule = py::handle;
 
-AttentionInputs borrow_inputs(Capsule q, Capsule k, Capsule v, Capsule times, Capsule segments,
-                              Capsule slopes, Capsule decay, double scale) {
-  return {borrow("q", q),
-          borrow("k", k),
-          borrow("v", v),
-          borrow("times", times),
-          borrow("segments", segments),
-          borrow("slopes", slopes),
-          borrow("decay", decay),
-          scale};
+AttentionInputs borrow_inputs(const py::tuple& tensors, const py::tuple& numbers) {
+  MA_REQUIRE(tensors.size() == 10 && numbers.size() == 3, "attention takes 10 tensors and 3 numbers");
+  const auto tensor = [&](const char* name, int n) {
+    return borrow(name, PyTuple_GET_ITEM(tensors.ptr(), n));
+  };
+  const auto number = [&](int n) { return py::handle(PyTuple_GET_ITEM(numbers.ptr(), n)).cast<double>(); };
+  return {tensor("q", 0),
+          tensor("k", 1),
+          tensor("v", 2),
+          tensor("times", 3),
+          tensor("segments", 4),
+          tensor("slopes", 5),
+          tensor("decay", 6),
+          tensor("key_mask", 7),
+          tensor("query_times", 8),
+          tensor("seed", 9),
+          number(0),
+          number(1),
+          number(2)};
 }
 
-void forward(const Pattern& pattern, Capsule q, Capsule k, Capsule v, Capsule times, Capsule segments,
-             Capsule slopes, Capsule decay, double scale, Capsule out, Capsule lse, int threads,
-             uintptr_t stream, py::handle workspace) {
-  const AttentionInputs inputs = borrow_inputs(q, k, v, times, segments, slopes, decay, scale);
+void forward(const Pattern& pattern, const py::tuple& tensors, const py::tuple& numbers, Capsule out,
+             Capsule lse, int threads, uintptr_t stream, py::handle workspace) {
+  const AttentionInputs inputs = borrow_inputs(tensors, numbers);
   const AttentionOutputs outputs{borrow("out", out), borrow("lse", lse)};
   const Execution execution = execution_of(threads, stream, workspace);
   const py::gil_scoped_release no_gil;
   attention_forward(pattern, inputs, outputs, execution);
 }
 
-void backward(const Pattern& pattern, Capsule q, Capsule k, Capsule v, Capsule times, Capsule segments,
-              Capsule slopes, Capsule decay, double scale, Capsule out, Capsule lse, Capsule grad_out,
-              Capsule dq, Capsule dk, Capsule dv, Capsule dslopes, Capsule ddecay, int threads,
-              uintptr_t stream, py::handle workspace) {
-  const AttentionInputs inputs = borrow_inputs(q, k, v, times, segments, slopes, decay, scale);
+void backward(const Pattern& pattern, const py::tuple& tensors, const py::tuple& numbers, Capsule out,
+              Capsule lse, Capsule grad_out, Capsule grad_lse, Capsule dq, Capsule dk, Capsule dv,
+              Capsule dslopes, Capsule ddecay, int threads, uintptr_t stream, py::handle workspace) {
+  const AttentionInputs inputs = borrow_inputs(tensors, numbers);
   const AttentionOutputs outputs{borrow("out", out), borrow("lse", lse)};
   const View upstream = borrow("grad_out", grad_out);
-  const AttentionGradients gradients{borrow("dq", dq), borrow("dk", dk), borrow("dv", dv),
-                                     borrow("dslopes", dslopes), borrow("ddecay", ddecay)};
+  const AttentionGradients gradients{borrow("dq", dq),         borrow("dk", dk),
+                                     borrow("dv", dv),         borrow("dslopes", dslopes),
+                                     borrow("ddecay", ddecay), borrow("grad_lse", grad_lse)};
   const Execution execution = execution_of(threads, stream, workspace);
   const py::gil_scoped_release no_gil;
   attention_backward(pattern, inputs, outputs, upstream, gradients, execution);

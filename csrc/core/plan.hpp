@@ -4,6 +4,8 @@
 // pass, keys and queries in a transposed plan. Both sides count positions along the keys, so with fewer
 // queries the first one is at a positive position, and with more it is at a negative one.
 //
+// Queries with a clock of their own are counted by their rows instead, and tables say where each one stands.
+//
 // A plan is a short list of terms, and a term gives each row a range of others. Nothing is stored for each
 // pair, or even for each row. Where terms can overlap, the later one leaves out what earlier ones show.
 // Terms with one stride form a pass, which runs over each residue class as if it were a dense sequence.
@@ -55,8 +57,10 @@ struct Term {
   int stride;          // other - owner is a multiple of it
   int size;
   int table;          // Layout: where its table starts: rows, then rows + 1 offsets, then the columns
-  uint32_t overlaps;  // bit t: the earlier term t may show the same pairs
+  uint32_t overlaps;  // bit t: the earlier term t may show the same pairs; or kOffLattice
 };
+
+constexpr uint32_t kOffLattice = 1u << 31;  // its pass has not its stride, so it is masked pair by pair
 
 struct Plan {
   Range owners, others;
@@ -72,8 +76,11 @@ struct Pass {
 // The parts of a plan that depend on the data, for one batch item. Any may be null.
 struct Tables {
   const Range* segment;  // for each position, the extent of its segment
-  const int* edge;       // for each position, where its time window ends
+  const int* edge;       // for each owner, where its time window ends
   const int* layouts;
+  // For queries with their own clock: the position of each, or -1 before the first key, where they own the
+  // rows or else where they are the others; and then the first query at or after each position up to `keys`.
+  const int *owner_at = nullptr, *other_at = nullptr, *other_from = nullptr;
 };
 
 // One residue class of a pass. Kernels count in its indices.
@@ -99,25 +106,30 @@ MA_INLINE uint64_t range_bits(Range range, int start) {
 }
 
 // A plan as one batch item and one residue class see it. Arguments and results are lattice indices.
-struct Sight {
+struct Mask {
   const Plan& plan;
   Tables tables;
   Lattice lattice;
 
   MA_INLINE Row row_at(int position) const {
-    if (!tables.segment) return {position, 0, plan.others};
+    const Range all = tables.other_from ? plan.owners : plan.others;
+    if (!tables.segment) return {position, 0, all};
     const Range segment = tables.segment[position];
-    return {position, segment.begin, intersect(segment, plan.others)};
+    return {position, segment.begin, intersect(segment, all)};
+  }
+
+  MA_INLINE Row row_of(int index) const {
+    if (!tables.owner_at) return row_at(lattice.position(index));
+    return tables.owner_at[index] < 0 ? Row{-1, 0, {0, 0}} : row_at(tables.owner_at[index]);
   }
 
   // The others that a row sees through one copy of a term; for a Layout, the limits of its blocks.
   // kBandsOnly promises a Band, Since or Until.
   template <bool kBandsOnly = false>
   MA_INLINE Range reach(const Term& term, int copy, int index) const {
-    const Row row = row_at(lattice.position(index));
+    const Row row = row_of(index);
     Range range = bounds(term, copy, row);
-    if (term.kind == Kind::Since) range.begin = greater(range.begin, tables.edge[row.at]);
-    if (term.kind == Kind::Until) range.end = lesser(range.end, tables.edge[row.at]);
+    if (term.kind == Kind::Since) range.begin = greater(range.begin, tables.edge[lattice.position(index)]);
     if (!kBandsOnly) {
       if (term.kind == Kind::NearBlocks) {
         const int block = row.origin + floor_div(row.at - row.origin, term.size) * term.size;
@@ -127,6 +139,8 @@ struct Sight {
       if (term.kind == Kind::FirstOwners && row.at - row.origin >= term.size)
         range.begin = greater(range.begin, range.end);
     }
+    range = others_at(range);
+    if (term.kind == Kind::Until) range.end = lesser(range.end, tables.edge[lattice.position(index)]);
     return lattice.indices(range);
   }
 
@@ -153,12 +167,15 @@ struct Sight {
   // The first other at or after `from` that lies in a block listed for one of `rows`, or kNowhere.
   // Layouts have stride 1, so indices are positions here.
   MA_INLINE int next_in_layout(const Term& term, Range rows, int from) const {
+    if (tables.owner_at && !rows.empty())
+      rows = {greater(tables.owner_at[rows.begin], 0), tables.owner_at[rows.end - 1] + 1};
     int first = kNowhere;
     for (int at = rows.begin; at < rows.end;) {
       const Row row = row_at(at);
       const int block = floor_div(at - row.origin, term.size);
       const int after = lesser(lesser(rows.end, row.others.end), row.origin + (block + 1) * term.size);
-      const int begin = greater(from, greater(row.others.begin, at + term.low));
+      const int begin =
+          greater(tables.other_at ? tables.other_at[from] : from, greater(row.others.begin, at + term.low));
       const Range listed = listed_from(term, block, begin - row.origin);
       if (!listed.empty()) {
         const int other = greater(begin, row.origin + tables.layouts[listed.begin] * term.size);
@@ -166,10 +183,21 @@ struct Sight {
       }
       at = after;
     }
-    return first;
+    return tables.other_from && first != kNowhere ? greater(from, tables.other_from[first]) : first;
   }
 
  private:
+  MA_INLINE int position_of_other(int index) const {
+    return tables.other_at ? tables.other_at[index] : lattice.position(index);
+  }
+
+  // The others that stand at these positions.
+  MA_INLINE Range others_at(Range positions) const {
+    if (!tables.other_from) return positions;
+    return {tables.other_from[lesser(greater(positions.begin, 0), plan.owners.end)],
+            tables.other_from[lesser(greater(positions.end, 0), plan.owners.end)]};
+  }
+
   static MA_INLINE Range bounds(const Term& term, int copy, const Row& row) {
     const int at = row.at + copy * term.period;
     return intersect(row.others, {at + term.low, at + term.high + 1});
@@ -195,22 +223,30 @@ struct Sight {
   MA_INLINE uint64_t term_bits(const Term& term, int copy, int index, int start) const {
     uint64_t bits = range_bits(reach(term, copy, index), start);
     if (bits && term.kind == Kind::Layout) {
-      const Row row = row_at(lattice.position(index));
+      const Row row = row_of(index);
       const int block = floor_div(row.at - row.origin, term.size);
       uint64_t in_blocks = 0;
-      for (Range e = listed_from(term, block, lattice.position(start) - row.origin); !e.empty(); ++e.begin) {
+      for (Range e = listed_from(term, block, position_of_other(start) - row.origin); !e.empty(); ++e.begin) {
         const int begin = row.origin + tables.layouts[e.begin] * term.size;
-        const Range others = lattice.indices({begin, begin + term.size});
+        const Range others = lattice.indices(others_at({begin, begin + term.size}));
         if (others.begin >= start + 64) break;
         in_blocks |= range_bits(others, start);
       }
       bits &= in_blocks;
     }
     if (bits && term.stride > 1 && lattice.stride % term.stride != 0) {
-      for (int n = 0; n < 64; ++n) {
-        if ((bits >> n & 1) && (start + n - index) * lattice.stride % term.stride != 0)
-          bits &= ~(uint64_t{1} << n);
+      const int at = row_of(index).at;
+      uint64_t on_stride = 0;
+      if (lattice.stride == 1 && !tables.other_at) {
+        for (int n = at - floor_div(at - start, term.stride) * term.stride - start; n < 64; n += term.stride)
+          on_stride |= uint64_t{1} << n;
+      } else {
+        for (int n = 0; n < 64; ++n) {
+          if (bits >> n & 1)
+            on_stride |= uint64_t{(position_of_other(start + n) - at) % term.stride == 0} << n;
+        }
       }
+      bits &= on_stride;
     }
     return bits;
   }

@@ -54,7 +54,7 @@ class KeyGradients {
     for (; !try_commit(); yield()) {
       if (abandoned()) return;
     }
-    if (job_.last_turn) zero_until(item_.sight.lattice.indices(item_.sight.plan.others).end);
+    if (job_.last_turn) zero_until(item_.mask.lattice.indices(item_.mask.plan.others).end);
     __atomic_store_n(&job_.chain.turn, job_.turn + 1, __ATOMIC_RELEASE);
   }
 
@@ -89,9 +89,11 @@ void backward(const Item& item, const BackwardJob& job) {
   const int dim = round_up(p.dim, w), value_dim = round_up(p.value_dim, w);
   const int rows = item.rows.end - item.rows.begin;
 
-  Arena<T> arena(0, (dim + value_dim) * (3 * kItemRows + kPanelRows + w) + 2 * kChunk * w);
+  Arena<T> arena(0, (dim + value_dim) * (3 * kItemRows + kPanelRows + w) + 4 * kChunk * w);
   T* const weights = arena.take(kChunk * w);
-  T* const slants = arena.take(kChunk * w);  // the gradient of the scores
+  T* const grad_scores = arena.take(kChunk * w);
+  T* const cap_derivatives = arena.take(kChunk * w);
+  T* const dropout_factors = arena.take(kChunk * w);
   const Panel<T> staging{arena.take((dim + value_dim) * w), w};
   const Panel<T> k{arena.take(dim * kPanelRows), kPanelRows},
       v{arena.take(value_dim * kPanelRows), kPanelRows};
@@ -126,6 +128,8 @@ void backward(const Item& item, const BackwardJob& job) {
     for (int lane = 0, row = t * w; lane < w; ++lane, ++row)
       tile.lse[lane / n][lane % n] =
           row < rows ? static_cast<T*>(job.lse.data)[source.statistic(row)] : kInfinity<T>;
+    for (int lane = 0, row = t * w; job.grad_lse.data && lane < w && row < rows; ++lane, ++row)
+      tile.delta[lane / n][lane % n] -= static_cast<T*>(job.grad_lse.data)[source.statistic(row)] / p.scale;
   }
 
   const T scale = p.scale, rate = p.scale * kLog2E;
@@ -134,29 +138,40 @@ void backward(const Item& item, const BackwardJob& job) {
   KeyGradients<T> key_gradients(item, job, source);
   const auto take = [&](const typename Scores<T>::Chunk& chunk) {
     const Tile& tile = tiles[chunk.tile];
-    source.compute(chunk, k, tile.q, weights);
-    dot(v.from(chunk.offset), tile.grad_out, p.value_dim, chunk.extent, slants);
+    source.compute(chunk, k, tile.q, weights, nullptr, cap_derivatives);
+    dot(v.from(chunk.offset), tile.grad_out, p.value_dim, chunk.extent, grad_scores);
     for (int half = 0; half < 2; ++half) {
       const Range keys = chunk.extent.of(half);
       const Vec<T> lse = tile.lse[half], delta = tile.delta[half];
+      const auto multiply = [&](T* __restrict x, const T* __restrict factors) {
+        for (int at = keys.begin * w + half * n; at < keys.end * w; at += w)
+          store(x + at, load(x + at) * load(factors + at));
+      };
+      if (p.dropout > 0) {
+        source.each_draw(chunk, half, [&](int at, Vec<T> factor) { store(dropout_factors + at, factor); });
+        multiply(grad_scores, dropout_factors);
+      }
       for (int at = keys.begin * w + half * n; at < keys.end * w; at += w) {
         const Vec<T> weight = exp2((load(weights + at) - lse) * rate);
         store(weights + at, weight);
-        store(slants + at, weight * ((load(slants + at) - delta) * scale));
+        store(grad_scores + at, weight * ((load(grad_scores + at) - delta) * scale));
       }
-      if (!job.bias_gradients) continue;
-      Vec<T> sum{};
-      const auto add = [&](int key, Vec<T> x) { sum += x * load(slants + key * w + half * n); };
-      if (p.slopes.rank >= 0) source.each_distance(chunk, half, add);
-      by_distance += sum;
-      sum = Vec<T>{};
-      if (p.decay.rank >= 0) source.each_age(chunk, half, add);
-      by_age += sum;
+      if (job.bias_gradients) {
+        Vec<T> sum{};
+        const auto add = [&](int key, Vec<T> x) { sum += x * load(grad_scores + key * w + half * n); };
+        if (p.slopes.rank >= 0) source.each_distance(chunk, half, add);
+        by_distance += sum;
+        sum = Vec<T>{};
+        if (p.decay.rank >= 0) source.each_age(chunk, half, add);
+        by_age += sum;
+      }
+      if (p.dropout > 0) multiply(weights, dropout_factors);
+      if (p.softcap > 0) multiply(grad_scores, cap_derivatives);
     }
     const auto& share = key_gradients.current();
     scatter(weights, Panel<T>{tile.grad_out_rows, w}, p.value_dim, chunk.extent, share.v.from(chunk.offset));
-    scatter(slants, Panel<T>{tile.q_rows, w}, p.dim, chunk.extent, share.k.from(chunk.offset));
-    gather(k.from(chunk.offset), slants, p.dim, chunk.extent, keep_all, tile.grad_q);
+    scatter(grad_scores, Panel<T>{tile.q_rows, w}, p.dim, chunk.extent, share.k.from(chunk.offset));
+    gather(k.from(chunk.offset), grad_scores, p.dim, chunk.extent, keep_all, tile.grad_q);
   };
   source.template walk<kChunk>(
       k, v, [&](Range keys) { key_gradients.open(keys); }, take, [&] { key_gradients.try_commit(); });

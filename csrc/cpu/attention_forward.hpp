@@ -35,26 +35,25 @@ MA_INLINE Vec<T> soften(T* lanes, Range keys, T rate, Vec<T>& peak, Vec<T>& tota
 // This item's output, then the next one's queries and first panel.
 MA_INLINE Lookahead look_ahead(const Item& item, const ForwardJob& job) {
   const AttentionProblem& p = item.p;
-  const Plan& plan = item.sight.plan;
+  const Plan& plan = item.mask.plan;
   Lookahead ahead;
   if (item.rows.empty()) return ahead;
-  ahead.add(rows_of(job.out, item.batch, item.head, item.sight.lattice, item.rows, plan.owners.begin));
+  ahead.add(rows_of(job.out, item.batch, item.head, item.mask.lattice, item.rows, plan.owners.begin));
   if (!job.likely_next || job.likely_next->rows.empty()) return ahead;
   const Item& next = *job.likely_next;
-  ahead.add(rows_of(p.q, next.batch, next.head, next.sight.lattice, next.rows, plan.owners.begin));
-  Range keys = next.sight.hull(plan.terms[next.pass.first_term], 0, next.rows);
+  ahead.add(rows_of(p.q, next.batch, next.head, next.mask.lattice, next.rows, plan.owners.begin));
+  Range keys = next.mask.hull(plan.terms[next.pass.first_term], 0, next.rows);
   keys.end = lesser(keys.end, keys.begin + kPanelKeys);
   if (keys.empty()) return ahead;
   const int kv_head = next.head / (p.heads / p.kv_heads);
-  ahead.add(rows_of(p.k, next.batch, kv_head, next.sight.lattice, keys));
-  ahead.add(rows_of(p.v, next.batch, kv_head, next.sight.lattice, keys));
+  ahead.add(rows_of(p.k, next.batch, kv_head, next.mask.lattice, keys));
+  ahead.add(rows_of(p.v, next.batch, kv_head, next.mask.lattice, keys));
   return ahead;
 }
 
 template <class T>
 void forward(const Item& item, const ForwardJob& job) {
   constexpr int n = kLanes<T>, w = kWidth<T>, kChunk = 160;
-  constexpr T kLowest = sizeof(T) == 4 ? -__FLT_MAX__ : -__DBL_MAX__;
   const AttentionProblem& p = item.p;
   const int dim = round_up(p.dim, w), value_dim = round_up(p.value_dim, w);
   const int rows = item.rows.end - item.rows.begin;
@@ -74,7 +73,7 @@ void forward(const Item& item, const ForwardJob& job) {
     pack(source.queries(p.q, tile), staging, w);
     flip(staging.data, q + tile * dim * w, p.dim);
     for (int half = 2 * tile; half < 2 * tile + 2; ++half)
-      peak[half] = splat(kLowest), total[half] = Vec<T>{};
+      peak[half] = splat(kLowest<T>), total[half] = Vec<T>{};
     if (job.carried) {
       pack(source.queries(*job.carried, tile), staging, w);
       flip(staging.data, sums + tile * value_dim * w, p.value_dim);
@@ -95,6 +94,9 @@ void forward(const Item& item, const ForwardJob& job) {
     for (int half = 0; half < 2; ++half) {
       const int at = 2 * chunk.tile + half;
       keep[half] = soften(scores + half * n, chunk.extent.of(half), rate, peak[at], total[at]);
+      if (p.dropout > 0)
+        source.each_draw(chunk, half,
+                         [&](int at, Vec<T> factor) { store(scores + at, load(scores + at) * factor); });
     }
     gather(v.from(chunk.offset), scores, p.value_dim, chunk.extent, keep, sums + chunk.tile * value_dim * w);
   };

@@ -1,5 +1,6 @@
 // Compiled once for each instruction set, with MA_ISA as its namespace.
 #include "cpu/attention_backward.hpp"
+#include "cpu/attention_decode.hpp"
 #include "cpu/attention_forward.hpp"
 
 namespace ma_core::cpu::MA_ISA {
@@ -25,8 +26,20 @@ void narrow(const View& from, const View& to, int batch, int head) {
   }
 }
 
+void decode(const DecodeJob& job) {
+  [[maybe_unused]] const FlushToZero flush;
+  job.p.q.dtype == DType::Float64 ? Decoder<double>(job).run() : Decoder<float>(job).run();
+}
+
+void merge(const AttentionProblem& p, const AttentionOutputs& outputs, int batch, const void* partials,
+           int splits) {
+  if (p.q.dtype == DType::Float64)
+    return merge_splits(p, outputs, batch, static_cast<const double*>(partials), splits);
+  merge_splits(p, outputs, batch, static_cast<const float*>(partials), splits);
+}
+
 }  // namespace
 
-const AttentionKernels kAttention{run_forward, run_backward, narrow};
+const AttentionKernels kAttention{run_forward, run_backward, narrow, decode, merge};
 
 }  // namespace ma_core::cpu::MA_ISA

@@ -10,7 +10,7 @@ constexpr int kItemRows = 256;
 // One thread's unit of work: up to kItemRows queries of one head and one residue class.
 struct Item {
   const AttentionProblem& p;
-  Sight sight;
+  Mask mask;
   Pass pass;
   int batch, head;
   Range rows;
@@ -30,7 +30,7 @@ struct Chain {
 };
 
 struct BackwardJob {
-  const View &out, &lse, &grad_out;
+  const View &out, &lse, &grad_out, &grad_lse;
   const View &grad_q, &grad_k, &grad_v;
   bool first_pass;
   Chain& chain;
@@ -39,10 +39,24 @@ struct BackwardJob {
   double* bias_gradients;  // null, or where this item's shares of the slope's and the decay's go
 };
 
+constexpr int kFewQueries = 4;
+
+// One split of the keys of one batch item, for up to kFewQueries queries in all heads.
+struct DecodeJob {
+  const AttentionProblem& p;
+  Mask mask;
+  int batch, split, splits;
+  void* partial;  // for each query and head, in the working dtype: the maximum, the sum of the weights, the
+                  // sums
+};
+
 struct AttentionKernels {
   void (*forward)(const Item&, const ForwardJob&);
   void (*backward)(const Item&, const BackwardJob&);
   void (*narrow)(const View& from, const View& to, int batch, int head);  // float32 to 16 bits
+  void (*decode)(const DecodeJob&);
+  void (*merge)(const AttentionProblem&, const AttentionOutputs&, int batch, const void* partials,
+                int splits);
 };
 
 namespace avx512 {

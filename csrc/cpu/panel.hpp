@@ -20,14 +20,14 @@ MA_INLINE int round_up(int n, int step) { return (n + step - 1) / step * step; }
 struct Rows {
   char* data;  // of the first row
   DType dtype;
-  int64_t step;    // bytes from row to row
-  int64_t stride;  // elements from column to column
-  int count, columns;
+  int64_t step;               // bytes from row to row
+  int64_t stride;             // elements from column to column
+  int count, columns, bytes;  // the last is of one row
 
   // The rows of one head lie too far apart for the processor to fetch ahead by itself. Any row may be named.
   MA_INLINE void prefetch(int row) const {
     const uintptr_t first = reinterpret_cast<uintptr_t>(data) + row * step;
-    for (int byte = 0, end = columns * size_of(dtype); byte < end; byte += 64)
+    for (int byte = 0; byte < bytes; byte += 64)
       __builtin_prefetch(reinterpret_cast<const char*>(first + byte), 0, 2);
   }
 };
@@ -44,7 +44,8 @@ MA_INLINE Rows rows_of(const View& view, int batch, int head, Lattice lattice, R
           lattice.stride * view.stride[1] * size,
           view.stride[3],
           indices.end - indices.begin,
-          static_cast<int>(view.shape[3])};
+          static_cast<int>(view.shape[3]),
+          static_cast<int>(view.shape[3] * size)};
 }
 
 // Rows that will be needed soon. They are prefetched a few at a time, so that they arrive during the
@@ -52,8 +53,7 @@ MA_INLINE Rows rows_of(const View& view, int batch, int head, Lattice lattice, R
 class Lookahead {
  public:
   MA_INLINE void add(const Rows& rows) {
-    if (rows.count > 0)
-      queue_[end_++] = {rows.data, rows.step, rows.count, rows.columns * size_of(rows.dtype)};
+    if (rows.count > 0) queue_[end_++] = {rows.data, rows.step, rows.count, rows.bytes};
   }
 
   MA_INLINE void advance() {

@@ -44,6 +44,8 @@ template <class T>
 using Ints = Vec<Int<T>>;
 template <class T>
 constexpr T kInfinity = __builtin_inff();
+template <class T>
+constexpr T kLowest = sizeof(T) == 4 ? -__FLT_MAX__ : -__DBL_MAX__;
 
 template <class To, class From>
 MA_INLINE To bit_cast(From from) {
@@ -130,6 +132,15 @@ MA_INLINE Vec<T> log(Vec<T> x) {
   Vec<T> series{};
   MA_UNROLL for (int n = kTerms - 1; n >= 0; --n) series = series * (z * z) + T(2.0 / (2 * n + 1));
   return x == x ? z * series + __builtin_convertvector(exponent, Vec<T>) * T(0.6931471805599453) : x;
+}
+
+// Near 0 the exponential would cancel, and the series takes over.
+template <class T>
+MA_INLINE Vec<T> tanh(Vec<T> x) {
+  const Vec<T> size = abs<T>(x), square = x * x, e = exp2(size * T(-2.8853900817779268));
+  const Vec<T> series =
+      1 + square * (T(-1. / 3) + square * (T(2. / 15) + square * (T(-17. / 315) + square * T(62. / 2835))));
+  return size < T(sizeof(T) == 4 ? 0.3 : 0.04) ? x * series : (x < 0 ? e - 1 : 1 - e) / (1 + e);
 }
 
 // Exchanges the off-diagonal blocks of side kStep between two rows.

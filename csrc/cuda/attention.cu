@@ -2,8 +2,10 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include "core/dropout.hpp"
 #include "cuda/attention.hpp"
 #include "cuda/attention_inputs.cuh"
+#include "cuda/attention_splits.cuh"
 
 namespace ma_core::cuda {
 
@@ -65,7 +67,44 @@ Arguments arguments_of(const AttentionProblem& p, const AttentionOutputs& output
   a.scale = p.scale;
   a.batch = p.batch, a.heads = p.heads, a.queries = p.queries;
   a.group = Divisor::of(p.heads / p.kv_heads);
+  a.masked = p.key_shown.data;
+  a.cap = p.softcap / p.scale, a.cap_inverse = a.cap > 0 ? 1 / a.cap : 0, a.through_cap = true;
+  a.seed = static_cast<const int64_t*>(p.seed.data);
+  a.threshold = Draws::threshold(p.dropout), a.kept_factor = 1 / (1 - p.dropout);
   return a;
+}
+
+// The most keys that one term shows a query, if they can be split; else 0.
+int splittable_keys(const AttentionProblem& p, const Lowered& lowered) {
+  if (lowered.passes.back().stride > 1 || p.batch == 0 || p.queries == 0) return 0;
+  int keys = 0;
+  for (int t = 0; t < lowered.plan.term_count; ++t) {
+    const Term& term = lowered.plan.terms[t];
+    if (term.kind == Kind::Layout) return 0;
+    if (term.kind == Kind::Band) keys = greater(keys, lesser(term.high - term.low + 1, p.keys));
+    if (term.kind == Kind::Since) keys = p.keys;
+  }
+  return keys;
+}
+
+// Splits pay where the queries alone make too few thread blocks, and each has many keys.
+int keys_to_split(const AttentionProblem& p, const Lowered& lowered, const Queue& queue) {
+  if (p.keys < 1024 || p.keys / 4 < p.queries) return 0;
+  const int keys = splittable_keys(p, lowered);
+  const int64_t blocks = int64_t{p.batch} * p.heads * ceil_div(p.queries, 128);
+  return keys >= 1024 && blocks < 4 * queue.processors() ? keys : 0;
+}
+
+// With one query, the heads of a group become the rows of one head, so that they share each key.
+void fold_groups(const AttentionProblem& p, Lowered& lowered, Arguments& a) {
+  const uint64_t group = a.group.value, head_chunks = a.q.head_chunks;
+  const bool per_head = a.slopes || a.decay || a.seed || p.query_clock.data;
+  if (p.queries != 1 || group == 1 || per_head || splittable_keys(p, lowered) < 128) return;
+  if (16 * group * head_chunks > UINT32_MAX || int64_t{p.batch} * p.heads > kMaxSequence) return;
+  a.q.row_bytes = 16 * head_chunks, a.q.head_chunks = group * head_chunks;
+  a.heads = p.kv_heads, a.queries = group, a.group = Divisor::of(1);
+  lowered.plan.owners.end = lowered.plan.owners.begin + group;
+  a.folded = true, a.split_keys = splittable_keys(p, lowered);
 }
 
 int run_pass(Kernel kernel, const AttentionProblem& p, const Lowered& lowered, size_t pass, Arguments& a,
@@ -74,6 +113,7 @@ int run_pass(Kernel kernel, const AttentionProblem& p, const Lowered& lowered, s
   a.lift = ceil_div(3 * kMaxSequence, a.pass.stride);
   const bool alone = a.plan.term_count == 1 && a.plan.terms[0].copies == 1 && !a.slopes && !a.decay;
   Demands demands{greater(p.dim, p.value_dim), alone ? Scope::OneBand : Scope::Bands, 0};
+  if (a.masked || a.cap > 0 || a.seed || p.query_clock.data || a.split_keys) demands.scope = Scope::Options;
   if (lowered.passes.size() > 1 || p.dim % 8 != 0 || p.value_dim % 8 != 0) demands.scope = Scope::Everything;
   for (int t = a.pass.first_term; t < a.pass.end_term; ++t) {
     const Term& term = a.plan.terms[t];
@@ -98,24 +138,26 @@ const char* architectures() { return MA_CUDA_ARCHS; }
 void attention_forward(const AttentionProblem& p, const AttentionOutputs& outputs,
                        const Execution& execution) {
   refuse_float64(p);
-  const Lowered lowered = p.pattern->lower(p.queries, p.keys, false);
+  Lowered lowered = p.lower(false);
   const Queue queue(p.q.device_index, execution);
   const size_t passes = lowered.passes.size();
   const Stages out("out", outputs.out, passes, queue);
   Arguments a = arguments_of(p, outputs, queue);
   a.tables = build_tables(p, lowered, nullptr, queue).forward;
   if (passes > 1 && !a.lse) a.lse = queue.take<float>(size_t{1} * p.batch * p.heads * p.queries);
+  a.split_keys = keys_to_split(p, lowered, queue);
+  fold_groups(p, lowered, a);
   for (size_t n = 0; n < passes; ++n) {
     a.result = out.in_pass(n);
     run_pass(Kernel::Forward, p, lowered, n, a, queue);
   }
+  join_splits(Kernel::Forward, a, outputs.out, static_cast<float*>(outputs.lse.data), queue);
 }
 
 void attention_backward(const AttentionProblem& p, const AttentionOutputs& outputs, const View& grad_out,
                         const AttentionGradients& gradients, const Execution& execution) {
   refuse_float64(p);
-  const Lowered lowered = p.pattern->lower(p.queries, p.keys, false);
-  const Lowered transposed = p.pattern->lower(p.queries, p.keys, true);
+  const Lowered lowered = p.lower(false), transposed = p.lower(true);
   const Queue queue(p.q.device_index, execution);
   const size_t passes = lowered.passes.size();
   const Stages grad_q("q's gradient", gradients.q, passes, queue);
@@ -125,22 +167,32 @@ void attention_backward(const AttentionProblem& p, const AttentionOutputs& outpu
   Arguments a = arguments_of(p, outputs, queue);
   a.out = operand_of(outputs.out, queue), a.grad_out = operand_of(grad_out, queue);
   a.statistics = queue.take<float2>(size_t{1} * p.batch * p.heads * p.queries);
+  a.grad_lse = static_cast<const float*>(gradients.lse.data);
 
+  // The biases come after a soft cap and q before it, so with a cap their gradients take a launch each.
   a.tables = tables.forward;
   const bool biased = gradients.slopes.given() || gradients.decay.given();
-  for (size_t n = 0; n < passes; ++n) {
+  a.through_cap = false;
+  for (size_t n = 0; biased && n < passes; ++n) {
     const int stride = lowered.passes[n].stride;
     const int64_t classes = int64_t{p.batch} * stride;
-    if (biased)
-      a.bias_shares =
-          queue.take<float2>(classes * p.heads * ((ceil_div(p.queries, stride) + kMostOwners) / 16));
+    a.bias_shares =
+        queue.take<float2>(classes * p.heads * ((ceil_div(p.queries, stride) + kMostOwners) / 16));
     a.result = grad_q.in_pass(n);
     const int run = run_pass(Kernel::QueryGradient, p, lowered, n, a, queue);
-    if (!biased) continue;
     queue.launch(sum_bias_shares, p.heads, kSumThreads, 0, a.bias_shares, classes * a.blocks * run, run,
                  static_cast<float*>(gradients.slopes.data), static_cast<float*>(gradients.decay.data),
                  n > 0);
   }
+  if (!biased || a.cap > 0) {
+    a.through_cap = true, a.bias_shares = nullptr, a.split_keys = keys_to_split(p, lowered, queue);
+    for (size_t n = 0; n < passes; ++n) {
+      a.result = grad_q.in_pass(n);
+      run_pass(Kernel::QueryGradient, p, lowered, n, a, queue);
+    }
+    join_splits(Kernel::QueryGradient, a, gradients.q, nullptr, queue);
+  }
+  a.split_keys = 0;
   a.tables = tables.transposed;
   for (size_t n = 0; n < passes; ++n) {
     a.result = grad_k.in_pass(n), a.second_result = grad_v.in_pass(n);

@@ -27,13 +27,16 @@ struct Result {
   float* later;          // null in the last pass
 };
 
-// What the kernels know of each key beyond its vectors. Any pointer may be null.
+// What the kernels know of each key and query beyond its vectors. Any pointer may be null.
 struct KeyTables {
   const Range* segment;
   const int* edge;
-  const float4* clock;  // its SplitTime
+  // The SplitTime of each owner and each other. Then comes an int: for a key, whether the key mask shows it;
+  // for a query with its own clock, its position.
+  const float4 *own_clock, *other_clock;
   uint32_t batch_stride;
   const int* layouts;
+  const int *owner_at, *other_at, *other_from;  // as in Tables
 };
 
 // A position, as the first index at or after it in each residue class of a stride.
@@ -55,7 +58,8 @@ struct Arguments {
   Operand q, k, v, out, grad_out;
   Result result, second_result;  // out; q's gradient; or k's and v's
   float* lse;
-  float2* statistics;  // of each query: its lse, and the sum of out * grad_out
+  const float* grad_lse;
+  float2* statistics;  // of each query: its lse, and the sum of out * grad_out less the gradient of the lse
   const float *slopes, *decay;
   float2* bias_shares;  // of the slope's and the decay's gradient, one for each 16 rows of the grid
   float scale;
@@ -66,6 +70,18 @@ struct Arguments {
   Boundary owners_begin, owners_end;
   uint32_t owner_heads, blocks;       // the grid is heads, by blocks of each residue class, by the batch
   uint32_t first_block, first_batch;  // where this launch starts in it
+
+  bool masked;             // there is a key mask
+  float cap, cap_inverse;  // the soft cap over the scale, or 0
+  bool through_cap;        // gradients are of the scores before the cap
+  const int64_t* seed;     // null without dropout
+  uint32_t threshold;
+  float kept_factor;  // 1 / (1 - dropout)
+
+  int split_keys;  // how many keys there are to share out among splits, or 0 to leave them whole
+  uint32_t splits;
+  Divisor head_count;  // the grid's first axis is heads by splits
+  bool folded;  // the rows are the query heads of one group, which all stand at the first one's position
 };
 
 // No tiling owns more rows than this in one thread block.
@@ -75,6 +91,7 @@ constexpr int kMostOwners = 256;
 enum class Scope {
   OneBand,  // one band or time window, with dims that are multiples of 8
   Bands,    // also slopes, decay, and several bands of one stride that do not overlap
+  Options,  // also a key mask, two clocks, dropout, a soft cap, and splits
   Everything,
 };
 

@@ -34,6 +34,12 @@ MA_DEVICE float row_product(const char* out, const char* grad_out, int chunks) {
   return sum;
 }
 
+// A score's gradient is weight * (grad_weight - delta) * derivative. This leaves the derivative in
+// grad_weight, so that it needs no registers of its own.
+MA_DEVICE void through_cap(float& grad_weight, float delta, float derivative) {
+  grad_weight = fmaf(grad_weight - delta, derivative, delta);
+}
+
 template <class C>
 MA_DEVICE void query_gradient(const Arguments& a) {
   using Products = typename C::Products;
@@ -60,7 +66,9 @@ MA_DEVICE void query_gradient(const Arguments& a) {
   }
   for (int i = 0; i < 2; ++i) {
     delta[i] = quad_sum(delta[i]);
-    if (walk.has_row(i) && quad_column() == 0) walk.statistic(a.statistics, i) = {lse[i], delta[i]};
+    if (a.grad_lse) delta[i] -= walk.statistic(a.grad_lse, i) * fast_inverse(a.scale);
+    if (walk.has_row(i) && quad_column() == 0 && walk.split() == 0)
+      walk.statistic(a.statistics, i) = {lse[i], delta[i]};
   }
 
   walk.arrive();
@@ -68,19 +76,24 @@ MA_DEVICE void query_gradient(const Arguments& a) {
   const float rate = a.scale * kLog2E;
   Fragment<C::kDim> sums{};
   walk.run([&](auto block) {
-    Fragment<block.kCount> s, slant;  // the weights, and the gradient of the scores
+    Fragment<block.kCount> s, grad_scores;
     Products::dot(s, q, block.left);
-    Products::dot(slant, grad_out, block.right);
-    Products::template wait<0>(s, slant);
+    Products::dot(grad_scores, grad_out, block.right);
+    Products::template wait<0>(s, grad_scores);
+    walk.drop(grad_scores, block);
+    walk.cap(s, [&](int i, int c, float derivative) {
+      through_cap(grad_scores.at(i, c), delta[i], a.through_cap ? derivative : 1);
+    });
     walk.adjust(s, block);
-    slant.each([&](float& x, int i, int c) { x = (x - delta[i]) * fast_exp2((s.at(i, c) - lse[i]) * rate); });
+    grad_scores.each(
+        [&](float& x, int i, int c) { x = (x - delta[i]) * fast_exp2((s.at(i, c) - lse[i]) * rate); });
     if (C::kBiased && a.bias_shares) {
       asm volatile("" : "+r"(block.first), "+r"(block.slot));  // or all distances would be kept in registers
       if (a.slopes)
-        walk.each_distance(slant, block, [&](float x, float distance) { bias.x -= x * distance; });
-      if (a.decay) walk.each_age(slant, block, [&](float x, float age) { bias.y -= x * age; });
+        walk.each_distance(grad_scores, block, [&](float x, float distance) { bias.x -= x * distance; });
+      if (a.decay) walk.each_age(grad_scores, block, [&](float x, float age) { bias.y -= x * age; });
     }
-    Products::gather(sums, slant, block.left);
+    Products::gather(sums, grad_scores, block.left);
     Products::template wait<0>(sums);
   });
 
@@ -107,22 +120,28 @@ MA_DEVICE void key_gradient(const Arguments& a) {
   const float rate = a.scale * kLog2E;
   Fragment<kColumns> grad_k{}, grad_v{};
   walk.run([&](auto block) {
-    Fragment<block.kCount> s, slant;
+    Fragment<block.kCount> s, grad_scores;
     Products::dot(s, k, block.left);
-    Products::dot(slant, v, block.right);
-    Products::template wait<0>(s, slant);
-    walk.adjust(s, block);
+    Products::dot(grad_scores, v, block.right);
+    Products::template wait<0>(s, grad_scores);
     const float2* statistics = walk.column_statistics(block);
+    const uint32_t kept = walk.drop(grad_scores, block);
+    walk.cap(s, [&](int i, int c, float derivative) {
+      through_cap(grad_scores.at(i, c), statistics[c].y, derivative);
+    });
+    walk.adjust(s, block);
     s.each([&](float& x, int i, int c) {
       x = fast_exp2((x - statistics[c].x) * rate);
-      slant.at(i, c) = x * (slant.at(i, c) - statistics[c].y);
+      grad_scores.at(i, c) = x * (grad_scores.at(i, c) - statistics[c].y);
     });
+    walk.drop_again(s, kept);
     Products::gather(grad_v, s, block.right.from(0, column));
-    Products::gather(grad_k, slant, block.left.from(0, column));
+    Products::gather(grad_k, grad_scores, block.left.from(0, column));
     Products::template wait<0>(grad_k, grad_v);
   });
 
   grad_k.each([&](float& x, int, int) { x *= a.scale; });
+  walk.zero_hidden_rows(grad_k), walk.zero_hidden_rows(grad_v);
   walk.add_earlier(grad_k, a.result, column);
   walk.write(grad_k, a.result, column);
   walk.add_earlier(grad_v, a.second_result, column);

@@ -92,8 +92,10 @@ MA_DEVICE void attend(const Arguments& a, Walk<C, Kernel::Forward>& walk, RowFla
     Fragment<block.kCount> s;
     Products::dot(s, q, block.left);
     Products::template wait<0>(s);
+    walk.cap(s, [](int, int, float) {});
     walk.adjust(s, block);
     softmax.update<sizeof(typename C::T) == 4>(s, sums, rate);
+    walk.drop(s, block);
     Products::gather(sums, s, block.right);
     Products::template wait<0>(sums);
   });
@@ -123,7 +125,7 @@ MA_DEVICE void forward(const Arguments& a) {
     while (walk.next_round());
   };
   RowFlags wanted = ~0u;  // two bits for each round
-  if constexpr (C::kSimple && std::is_same_v<typename C::T, __nv_bfloat16>) {
+  if constexpr (!C::kOptions && std::is_same_v<typename C::T, __nv_bfloat16>) {
     wanted = 0;
     if (a.lse) {
       each_round([&](auto& walk) { wanted |= attend_without_maximum<true>(a, walk) << 2 * walk.round; });

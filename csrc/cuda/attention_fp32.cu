@@ -11,7 +11,7 @@ int launch_split(Kernel kernel, Arguments& a, const Queue& queue) {
 
 template <>
 int launch_attention<float>(Kernel kernel, const Demands& demands, Arguments& a, const Queue& queue) {
-  if (demands.dim <= 32 && demands.scope != Scope::Everything)
+  if (demands.dim <= 32 && demands.scope <= Scope::Bands)
     return launch_split<Scope::Bands, 32, 4, 192, 32, 3>(kernel, a, queue);
   if (demands.dim <= 32) return launch_split<Scope::Everything, 32, 4, 192, 32, 3>(kernel, a, queue);
   if (demands.dim <= 64) return launch_split<Scope::Everything, 64, 4, 64, 32, 2>(kernel, a, queue);

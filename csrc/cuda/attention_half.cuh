@@ -56,7 +56,9 @@ int launch_attention(Kernel kernel, const Demands& demands, Arguments& a, const 
   using Bands = HalfTilings<T, Scope::Bands>;
   using Everything = HalfTilings<T, Scope::Everything>;
   const bool hopper = kBuiltForHopper && queue.capability() == 90;
-  const bool one = demands.scope == Scope::OneBand, simple = demands.scope != Scope::Everything;
+  const bool one = demands.scope == Scope::OneBand, simple = demands.scope <= Scope::Bands;
+  if (demands.dim <= 32 && demands.scope == Scope::Options)
+    return HalfTilings<T, Scope::Options>::narrow(kernel, a, queue);
   auto run = one ? OneBand::narrow : Bands::narrow;
   if (demands.dim <= 32 && simple && !(hopper && one && demands.reach > 256)) return run(kernel, a, queue);
   if (!hopper) return Everything::others(demands.dim, kernel, a, queue);

@@ -56,13 +56,16 @@ const int* upload(const std::vector<int>& table, const Queue& queue) {
 }
 
 struct TableJob {
-  PerKey ids, times;
-  int keys, stretches;  // a stretch is the keys of one thread block
+  PerTick<int64_t> ids, times, query_times;
+  PerTick<uint8_t> shown;
+  int keys, queries;
+  int length, stretches;  // of each batch item's tables; a stretch is the part of one thread block
   int64_t span;
   Range* starts;  // for each stretch, the first and the last key in it that start a segment
   Range* segment;
   int *since, *until;
-  float4* clock;
+  int *query_at, *query_from;
+  float4 *clock, *query_clock;
 };
 
 __device__ bool starts_segment(const TableJob& job, int batch, int key) {
@@ -109,20 +112,60 @@ __device__ Range segment_of(const TableJob& job, int batch, int stretch, int key
   return segment;
 }
 
+// The first tick below `count` whose time is `late`, or `count`.
+template <class Late>
+__device__ int first_late(PerTick<int64_t> times, int batch, int count, Late late) {
+  Range range{0, count};
+  while (!range.empty()) {
+    const int middle = range.begin + (range.end - range.begin) / 2;
+    range = late(times.at(batch, middle)) ? Range{range.begin, middle} : Range{middle + 1, range.end};
+  }
+  return range.begin;
+}
+
+__device__ float4 clock_of(int64_t time, int last) {
+  const SplitTime<float> t = split_time<float>(time);
+  return {t.high, t.middle, t.low, __int_as_float(last)};
+}
+
+__device__ void place_queries(const TableJob& job, int batch, int n, int64_t at) {
+  const auto too_old = [&](int64_t key, int64_t query) {
+    return query > key && static_cast<uint64_t>(query) - key > static_cast<uint64_t>(job.span);
+  };
+  if (n < job.queries) {
+    const int64_t now = job.query_times.at(batch, n);
+    job.query_at[at] = first_late(job.times, batch, job.keys, [&](int64_t t) { return t > now; }) - 1;
+    if (job.since)
+      job.since[at] = first_late(job.times, batch, job.keys, [&](int64_t t) { return !too_old(t, now); });
+    if (job.query_clock) job.query_clock[at] = clock_of(now, job.query_at[at]);
+  }
+  if (job.query_from && n == job.keys) job.query_from[at] = job.queries;
+  if (job.query_from && n < job.keys) {
+    const int64_t then = job.times.at(batch, n);
+    job.query_from[at] =
+        first_late(job.query_times, batch, job.queries, [&](int64_t t) { return t >= then; });
+    if (job.until)
+      job.until[at] =
+          first_late(job.query_times, batch, job.queries, [&](int64_t t) { return too_old(then, t); });
+  }
+}
+
 __global__ void fill_tables(const TableJob job) {
   const int batch = blockIdx.x / job.stretches, stretch = blockIdx.x % job.stretches;
   const int key = stretch * kThreads + threadIdx.x;
   const Range segment = job.segment ? segment_of(job, batch, stretch, key) : Range{0, job.keys};
+  const int64_t at = int64_t{batch} * job.length + key;
+  if (job.query_at) place_queries(job, batch, key, at);
   if (key >= job.keys) return;
-  const int64_t at = int64_t{batch} * job.keys + key;
-  const int64_t* times = job.times.of(batch);
   if (job.segment) job.segment[at] = segment;
-  if (job.since) job.since[at] = time_edge(times, job.times.stride, segment, key, job.span, false);
+  if (job.clock)
+    job.clock[at] =
+        clock_of(job.times.data ? job.times.at(batch, key) : 0, !job.shown.data || job.shown.at(batch, key));
+  if (job.query_at) return;
+  const int64_t* times = job.times.of(batch);
+  if (job.since && key >= job.keys - job.queries)
+    job.since[at] = time_edge(times, job.times.stride, segment, key, job.span, false);
   if (job.until) job.until[at] = time_edge(times, job.times.stride, segment, key, job.span, true);
-  if (job.clock) {
-    const SplitTime<float> t = split_time<float>(times[key * job.times.stride]);
-    job.clock[at] = {t.high, t.middle, t.low, 0};
-  }
 }
 
 }  // namespace
@@ -156,10 +199,14 @@ Operand operand_of(const View& view, const Queue& queue) {
 
 BothTables build_tables(const AttentionProblem& p, const Lowered& forward, const Lowered* transposed,
                         const Queue& queue) {
-  TableJob job{p.key_segments, p.key_times, p.keys, ceil_div(p.keys, kThreads), forward.span};
-  const bool timed = forward.span >= 0;
-  const int64_t items = p.key_segments.varies() || p.key_times.varies() ? p.batch : 1, count = items * p.keys;
-  const int64_t blocks = items * job.stretches;
+  const bool timed = forward.span >= 0, two_clocks = p.query_clock.data;
+  const int length = two_clocks ? greater(p.keys + 1, p.queries) : p.keys;
+  TableJob job{p.key_segments, p.key_times, p.query_clock, p.key_shown,
+               p.keys,         p.queries,   length,        ceil_div(length, kThreads),
+               forward.span};
+  const bool varies =
+      job.ids.varies() || job.times.varies() || job.query_times.varies() || job.shown.varies();
+  const int64_t items = varies ? p.batch : 1, count = items * length, blocks = items * job.stretches;
   MA_REQUIRE(blocks <= INT32_MAX, "batch is ", p.batch, ", too large for the CUDA kernels");
   if (p.key_segments.data) {
     job.segment = queue.take<Range>(count + blocks);
@@ -168,12 +215,19 @@ BothTables build_tables(const AttentionProblem& p, const Lowered& forward, const
   }
   if (timed) job.since = queue.take<int>(transposed ? 2 * count : count);
   if (timed && transposed) job.until = job.since + count;
-  if (p.decay.given()) job.clock = queue.take<float4>(count);
-  if (job.segment || job.since || job.clock) queue.launch(fill_tables, blocks, kThreads, 0, job);
-  const uint32_t stride = items > 1 ? p.keys : 0;
+  if (p.decay.given() || p.key_shown.data) job.clock = queue.take<float4>(count);
+  if (two_clocks) job.query_at = queue.take<int>(transposed ? 2 * count : count);
+  if (two_clocks && transposed) job.query_from = job.query_at + count;
+  if (two_clocks && (p.decay.given() || (transposed && p.slopes.given())))
+    job.query_clock = queue.take<float4>(count);
+  if (job.segment || job.since || job.clock || job.query_at)
+    queue.launch(fill_tables, blocks, kThreads, 0, job);
+  const uint32_t stride = items > 1 ? length : 0;
+  const float4* of_queries = two_clocks || !p.decay.given() ? job.query_clock : job.clock;
   return {
-      {job.segment, job.since, job.clock, stride, upload(forward.layouts, queue)},
-      {job.segment, job.until, job.clock, stride, transposed ? upload(transposed->layouts, queue) : nullptr}};
+      {job.segment, job.since, of_queries, job.clock, stride, upload(forward.layouts, queue), job.query_at},
+      {job.segment, job.until, job.clock, of_queries, stride,
+       transposed ? upload(transposed->layouts, queue) : nullptr, nullptr, job.query_at, job.query_from}};
 }
 
 }  // namespace ma_core::cuda

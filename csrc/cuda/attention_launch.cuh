@@ -5,6 +5,7 @@
 
 #include "cuda/attention_backward.cuh"
 #include "cuda/attention_forward.cuh"
+#include "cuda/attention_splits.cuh"
 
 namespace ma_core::cuda {
 
@@ -51,12 +52,16 @@ int launch(Arguments& a, const Queue& queue) {
   a.residues = Divisor::of(stride);
   a.owners_begin = Boundary::at(a.plan.owners.begin, stride),
   a.owners_end = Boundary::at(a.plan.owners.end, stride);
+  a.head_count = Divisor::of(a.owner_heads), a.splits = 1;
+  if (kKernel != Kernel::KeyGradient && a.split_keys)
+    plan_splits(kKernel, int64_t{a.batch} * a.heads * a.blocks, queue.processors() * C::kResident, C::kPanel,
+                a, queue);
   constexpr uint32_t kSide = 65535;  // CUDA's limit for a grid's second and third axes
   for (a.first_batch = 0; a.first_batch < a.batch; a.first_batch += kSide) {
     for (a.first_block = 0; a.first_block < a.blocks * stride; a.first_block += kSide) {
-      const dim3 grid(a.owner_heads * parts, std::min(kSide, a.blocks * stride - a.first_block),
+      const dim3 grid(a.owner_heads * parts * a.splits, std::min(kSide, a.blocks * stride - a.first_block),
                       std::min(kSide, a.batch - a.first_batch));
-      queue.launch(kernel, grid, C::kThreads, a.decay ? Memory::kEnd : Memory::kClocks, a);
+      queue.launch(kernel, grid, C::kThreads, a.tables.other_clock ? Memory::kEnd : Memory::kClocks, a);
     }
   }
   return C::kWarps;

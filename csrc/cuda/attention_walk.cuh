@@ -10,6 +10,7 @@
 
 #include <cfloat>
 
+#include "core/dropout.hpp"
 #include "cuda/products.cuh"
 
 namespace ma_core::cuda {
@@ -22,7 +23,7 @@ struct Tiling {
   static constexpr int kDim = kDim_, kWarps = kWarps_, kPanel = kPanel_, kBlock = kBlock_;
   static constexpr int kResident = kResident_;  // thread blocks that should fit on a multiprocessor
   static constexpr bool kSimple = kScope != Scope::Everything, kOneBand = kScope == Scope::OneBand,
-                        kBiased = !kOneBand;
+                        kBiased = !kOneBand, kOptions = kScope >= Scope::Options;
   // Each warp takes 16 rows in each round. Rounds share their set-up and, where it holds enough, one panel.
   static constexpr int kRounds = kRounds_, kRoundRows = 16 * kWarps;
   static constexpr int kThreads = 32 * kWarps, kOwners = kRounds * kRoundRows;
@@ -59,21 +60,43 @@ MA_DEVICE float fast_inverse(float x) {
   return x;
 }
 
+// 16-bit scores need no more than the hardware's 11 bits.
+template <class T>
+MA_DEVICE float tanh_for(float x) {
+  if (sizeof(T) == 4) return tanhf(x);
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 constexpr float kLog2E = 1.44269504f;
 
 using RowFlags = unsigned;  // bit i is for a thread's row i
 constexpr RowFlags kBothRows = 3;
 
+template <bool kTwoClocks>
+MA_DEVICE Tables tables_of(const KeyTables& t, uint32_t batch) {
+  const uint64_t first = uint64_t{batch} * t.batch_stride;
+  const auto part = [&](auto* table) {
+    auto* own = table + first;
+    __builtin_assume(!table || own);
+    return table ? own : nullptr;
+  };
+  if (!kTwoClocks) return {part(t.segment), t.edge + first, t.layouts};
+  return {part(t.segment), t.edge + first, t.layouts, part(t.owner_at), part(t.other_at), part(t.other_from)};
+}
+
 // Out of line, since only unions and layouts need them.
-static __device__ __noinline__ uint64_t visible_bits(const Plan& plan, Tables tables, Lattice lattice,
+static __device__ __noinline__ uint64_t visible_bits(const Arguments& a, uint32_t batch, int residue,
                                                      int term, int copy, int row, int start) {
-  return Sight{plan, tables, lattice}.visible_bits(term, copy, row, start);
+  return Mask{a.plan, tables_of<true>(a.tables, batch), {a.pass.stride, residue}}.visible_bits(term, copy,
+                                                                                               row, start);
 }
 
 template <class C, Kernel kKernel>
 class Walk {
  public:
   static constexpr bool kTransposed = kKernel == Kernel::KeyGradient;
+  static constexpr bool kOthersAreKeys = C::kOptions && !kTransposed;  // which can be masked, and split
   using Memory = Storage<C, kKernel>;
   using Products = typename C::Products;
   using OtherTile = typename C::OtherTile;
@@ -94,7 +117,7 @@ class Walk {
   MA_DEVICE Walk(const Arguments& a, uint3 index)
       : warp(__shfl_sync(kWholeWarp, threadIdx.x / 32, 0)),
         batch(a.first_batch + index.z),
-        head(index.x),
+        head(kOthersAreKeys ? index.x - a.head_count.divide(index.x) * a.heads : index.x),
         a_(a) {
     __builtin_assume(threadIdx.x < C::kThreads);
     uint32_t block = a.first_block + index.y;
@@ -114,6 +137,7 @@ class Walk {
   MA_DEVICE T& statistic(T* all, int i) const {
     return *advance(all + first_statistic(head), row_number(i), sizeof(T));
   }
+  MA_DEVICE uint32_t split() const { return kOthersAreKeys ? a_.head_count.divide(blockIdx.x) : 0; }
 
   // Starts copying the block's own rows of these operands, and the first panel.
   template <class... Operands>
@@ -144,6 +168,7 @@ class Walk {
   // Waits for all that has been started.
   MA_DEVICE void arrive() const {
     wait_for_copies();
+    if (kOthersAreKeys && a_.masked) zero_hidden_keys();
     Products::publish_copies();
     __syncthreads();
   }
@@ -151,10 +176,62 @@ class Walk {
   // Calls `take(block)` for each block that this warp sees.
   template <class Take>
   MA_DEVICE void run(Take take) {
-    for (; !at_.panel.empty(); next_panel(at_.panel.end)) {
+    for (; !at_.panel.empty();
+         next_panel(at_.panel.end + (kOthersAreKeys ? (a_.splits - 1) * C::kPanel : 0))) {
       take_panel(take);
       if (C::kRounds > 1 && at_.panel.end >= __shfl_sync(kWholeWarp, at_.reach.end, kGroupLast)) break;
     }
+  }
+
+  // Caps each score, and calls `visit(i, c, the cap's derivative)`.
+  template <int kCount, class Visit>
+  MA_DEVICE void cap(Fragment<kCount>& s, Visit visit) const {
+    if (!C::kOptions || a_.cap == 0) return;
+    s.each([&](float& x, int i, int c) {
+      const float t = tanh_for<typename C::T>(x * a_.cap_inverse);
+      x = a_.cap * t;
+      visit(i, c, fmaf(-t, t, 1));
+    });
+  }
+
+  // Applies dropout to a block. Returns a bit for each element, for `drop_again`.
+  template <int kCount>
+  MA_DEVICE uint32_t drop(Fragment<kCount>& s, const Block<kCount>& block) const {
+    static_assert(kCount <= 64 || !C::kOptions);
+    if (!C::kOptions || !a_.seed) return 0;
+    constexpr uint32_t kOwnStep = kTransposed ? Draws::kKeyStep : Draws::kRowStep;
+    constexpr uint32_t kOtherStep = kTransposed ? Draws::kRowStep : Draws::kKeyStep;
+    int64_t seed;
+    asm volatile("ld.global.nc.s64 %0, [%1];"
+                 : "=l"(seed)
+                 : "l"(a_.seed));  // or the draws would keep registers
+    const Draws draws = Draws::of(seed, batch * a_.heads + query_head());
+    const uint32_t other = lattice_.position(block.first + quad_column()) - a_.plan.others.begin;
+    const uint32_t first[2] = {row_number(0) * kOwnStep + other * kOtherStep,
+                               row_number(1) * kOwnStep + other * kOtherStep};
+    uint32_t kept = 0, stride = lattice_.stride;
+    asm volatile("" : "+r"(stride));
+    s.each([&](float& x, int i, int c) {
+      const bool keep = draws.at(first[i] + stride * (c * kOtherStep)) >= a_.threshold;
+      x = keep ? x * a_.kept_factor : 0;
+      kept |= keep ? element_bit(i, c) : 0;
+    });
+    return kept;
+  }
+
+  template <int kCount>
+  MA_DEVICE void drop_again(Fragment<kCount>& s, uint32_t kept) const {
+    if (C::kOptions && a_.seed)
+      s.each([&](float& x, int i, int c) { x = kept & element_bit(i, c) ? x * a_.kept_factor : 0; });
+  }
+
+  // Where keys own the rows, the key mask needs only to zero their gradients.
+  template <int kColumns>
+  MA_DEVICE void zero_hidden_rows(Fragment<kColumns>& s) const {
+    if (!C::kOptions || !a_.masked) return;
+    const float4* own = a_.tables.own_clock + first_in_tables();
+    const int shown[2] = {__float_as_int(own[row_number(0)].w), __float_as_int(own[row_number(1)].w)};
+    s.each([&](float& x, int i, int) { x = shown[i] ? x : 0; });
   }
 
   // Subtracts the biases from a block's scores, and sets the hidden ones to -infinity.
@@ -168,8 +245,9 @@ class Walk {
       const float decay = a_.decay[query_head()] * 1e-9f * fast_inverse(a_.scale);
       each_age(s, block, [&](float& x, float age) { x = fmaf(-decay, age, x); });
     }
+    if (kOthersAreKeys && a_.masked) mask_keys(s, block);
     if (block.first >= seen_by_all_.begin && block.first + kCount <= seen_by_all_.end) return;
-    if (!C::kSimple && !Sight::is_plain(a_.plan.terms[at_.term])) return mask_bits(s, block);
+    if (!C::kSimple && !Mask::is_plain(a_.plan.terms[at_.term])) return mask_bits(s, block);
     const int column = block.first + quad_column();
     const auto hide = [&](int part, auto hidden) {
       s.each([&](float& x, int i, int c) {
@@ -191,16 +269,25 @@ class Walk {
   template <int kCount, class Visit>
   MA_DEVICE void each_distance(Fragment<kCount>& s, const Block<kCount>& block, Visit visit) const {
     const float stride = lattice_.stride, ahead = (row(0) - block.first - quad_column()) * lattice_.stride;
-    s.each([&](float& x, int i, int c) { visit(x, fabsf(fmaf(stride, 8 * i - c, ahead))); });
+    if (C::kOptions && kTransposed && a_.tables.other_at) {
+      const float4* others = clocks() + block.slot + quad_column();
+      s.each([&](float& x, int i, int c) { visit(x, fabsf(__float_as_int(others[c].w) - row(i))); });
+    } else if (kOthersAreKeys) {
+      float own[2] = {ahead, fmaf(stride, 8, ahead)};
+      for (int i = 0; i < 2 && a_.tables.owner_at; ++i)
+        own[i] = a_.tables.owner_at[first_in_tables() + clamp(row(i))] - block.first - quad_column();
+      s.each([&](float& x, int i, int c) { visit(x, fabsf(fmaf(stride, -c, own[i]))); });
+    } else {
+      s.each([&](float& x, int i, int c) { visit(x, fabsf(fmaf(stride, 8 * i - c, ahead))); });
+    }
   }
 
   // Ages are in nanoseconds.
   template <int kCount, class Visit>
   MA_DEVICE void each_age(Fragment<kCount>& s, const Block<kCount>& block, Visit visit) const {
-    const float4* own = a_.tables.clock + first_in_tables() + a_.plan.owners.begin;
+    const float4* own = a_.tables.own_clock + first_in_tables() + a_.plan.owners.begin;
     const float4 now[2] = {__ldg(own + row_number(0)), __ldg(own + row_number(1))};
-    const float4* then =
-        reinterpret_cast<const float4*>(memory() + Memory::kClocks) + block.slot + quad_column();
+    const float4* then = clocks() + block.slot + quad_column();
     s.each([&](float& x, int i, int c) {
       visit(x, fabsf((now[i].x - then[c].x) + (now[i].y - then[c].y) + (now[i].z - then[c].z)));
     });
@@ -231,7 +318,7 @@ class Walk {
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
       const bool valid = has_row(i) && wanted >> i & 1;
-      if (!C::kSimple && sizeof(T) == 2 && to.later) {
+      if ((!C::kSimple || kOthersAreKeys) && sizeof(T) == 2 && to.later) {
         write_row<float, true>(s, i, place(to.later, to.columns, i) + column, to.columns - column, valid);
       } else {
         write_row<T, !C::kSimple>(s, i, place(static_cast<T*>(to.data), to.columns, i) + column,
@@ -254,6 +341,10 @@ class Walk {
     extern __shared__ __align__(1024) char shared[];
     return shared;
   }
+  static MA_DEVICE const float4* clocks() {
+    return reinterpret_cast<const float4*>(memory() + Memory::kClocks);
+  }
+  static MA_DEVICE uint32_t element_bit(int i, int c) { return 1u << (c / 8 * 4 + 2 * i + c % 2) % 32; }
   static MA_DEVICE Range span(Range reach, int first, int last) {
     return {__shfl_sync(kWholeWarp, reach.begin, first), __shfl_sync(kWholeWarp, reach.end, last)};
   }
@@ -261,17 +352,23 @@ class Walk {
   MA_DEVICE int row(int i) const { return rows_.begin + 16 * warp + lane_id() / 4 + 8 * i; }
   MA_DEVICE int first_term() const { return C::kSimple ? 0 : a_.pass.first_term; }
   MA_DEVICE int clamp(int row) const { return lesser(row, rows_.end - 1); }
+  // The row whose keys a row sees.
+  MA_DEVICE int placed_as(int row) const {
+    return kOthersAreKeys && a_.folded ? a_.plan.owners.begin : clamp(row);
+  }
+  // Each split has a batch of results to itself.
+  MA_DEVICE uint32_t result_batch() const { return batch + split() * a_.batch; }
   MA_DEVICE int group_row() const { return rows_.begin + warp / Products::kWarps * Products::kWarps * 16; }
   MA_DEVICE int query_head() const { return kTransposed ? head * a_.group.value + at_.member : head; }
   // This thread's row i in a dense result.
   template <class T>
   MA_DEVICE T* place(T* result, uint32_t columns, int i) const {
     const uint32_t length = a_.plan.owners.end - a_.plan.owners.begin, width = a_.owner_heads * columns;
-    return advance(result + (uint64_t{batch} * length * width + head * columns), row_number(i),
+    return advance(result + (uint64_t{result_batch()} * length * width + head * columns), row_number(i),
                    width * sizeof(T));
   }
   MA_DEVICE uint64_t first_statistic(uint32_t head) const {
-    return (uint64_t{batch} * a_.heads + head) * a_.queries;
+    return (uint64_t{kKernel == Kernel::Forward ? result_batch() : batch} * a_.heads + head) * a_.queries;
   }
   MA_DEVICE uint64_t first_in_tables() const { return uint64_t{batch} * a_.tables.batch_stride; }
   // Lattice::indices without a division.
@@ -284,11 +381,11 @@ class Walk {
   }
 
   // In positions, not in indices.
-  MA_DEVICE Sight sight() const {
-    const KeyTables& t = a_.tables;
-    const Range* segment = t.segment + first_in_tables();
-    __builtin_assume(!t.segment || segment);
-    return {a_.plan, {t.segment ? segment : nullptr, t.edge + first_in_tables(), t.layouts}, {1, 0}};
+  MA_DEVICE Mask mask() const {
+    Tables tables = tables_of<C::kOptions>(a_.tables, batch);
+    if (kTransposed) tables.owner_at = nullptr;
+    if (!kTransposed) tables.other_at = tables.other_from = nullptr;
+    return {a_.plan, tables, {1, 0}};
   }
 
   MA_DEVICE Range lane_reach() const {
@@ -298,8 +395,8 @@ class Walk {
     if (C::kRounds > 1 && lane == kGroupLast) row = rows_.begin + C::kRoundRows - 1;
     if (Products::kWarps > 1 && lane >= kGroupFirst)
       row = group_row() + lane % 2 * (16 * Products::kWarps - 1);
-    return indices(
-        sight().template reach<C::kSimple>(a_.plan.terms[at_.term], at_.copy, lattice_.position(clamp(row))));
+    return indices(mask().template reach<C::kSimple>(a_.plan.terms[at_.term], at_.copy,
+                                                     lattice_.position(placed_as(row))));
   }
 
   // Moves to the next panel at or after `from`, in this term or a later one. At the end, the panel is empty.
@@ -307,7 +404,8 @@ class Walk {
     for (;; from = -kNowhere) {
       const Term& term = a_.plan.terms[at_.term];
       const Range all = span(at_.reach, kBlockFirst, kBlockLast);
-      from = greater(from, all.begin);
+      from =
+          greater(from, all.begin + static_cast<int>(split()) * C::kPanel);  // splits take the panels in turn
       if (!C::kSimple && term.kind == Kind::Layout && from < all.end) {
         const int first = next_in_layout(term, rows_.begin, C::kOwners, from) / kLayoutPanel * kLayoutPanel;
         at_.panel = intersect(all, {first, first + kLayoutPanel});
@@ -336,7 +434,7 @@ class Walk {
   MA_DEVICE int next_in_layout(const Term& term, int first_row, int count, int from) const {
     const int each = ceil_div(count, 32), begin = first_row + lane_id() * each;
     const Range rows{begin, lesser(lesser(begin + each, first_row + count), rows_.end)};
-    return __reduce_min_sync(kWholeWarp, sight().next_in_layout(term, rows, from));
+    return __reduce_min_sync(kWholeWarp, mask().next_in_layout(term, rows, from));
   }
 
   MA_DEVICE Rows rows_of(uint32_t head, Range indices, int origin) const {
@@ -358,7 +456,7 @@ class Walk {
     fill<C::kThreads, (C::kGrain > 64 ? C::kGrain : 64)>(
         other_tile(0), rows_of(other_head, at_.panel, origin), kTransposed ? a_.q : a_.k,
         kTransposed ? a_.grad_out : a_.v);
-    const bool clocked = C::kBiased && a_.decay;
+    const bool clocked = C::kBiased && a_.tables.other_clock;
 #pragma unroll
     for (int first = 0; first < C::kPanel && (kTransposed || clocked); first += C::kThreads) {
       const int n = first + threadIdx.x;
@@ -370,7 +468,7 @@ class Walk {
         copy_async<8>(base + Memory::kStatistics + 8 * n, from + (position - origin), n < count);
       }
       if (clocked) {
-        const float4* from = a_.tables.clock + first_in_tables();
+        const float4* from = a_.tables.other_clock + first_in_tables();
         copy_async<16>(base + Memory::kClocks + 16 * n, from + position, n < count);
       }
     }
@@ -383,7 +481,7 @@ class Walk {
     if (seen.empty() || group_row() >= rows_.end) return;
     seen_by_all_ = span(reach, 15, 0);
     for (int i = 0; i < 2; ++i) reach_[i] = span(reach, lane_id() / 4 + 8 * i, lane_id() / 4 + 8 * i);
-    if (!C::kSimple && !Sight::is_plain(a_.plan.terms[at_.term])) {
+    if (!C::kSimple && !Mask::is_plain(a_.plan.terms[at_.term])) {
       const Term& term = a_.plan.terms[at_.term];
       if (term.kind == Kind::Layout &&
           next_in_layout(term, group_row(), 16 * Products::kWarps, seen.begin) >= seen.end)
@@ -411,10 +509,9 @@ class Walk {
 
   template <int kCount>
   MA_DEVICE void mask_bits(Fragment<kCount>& s, const Block<kCount>& block) const {
-    const Sight all = sight();
-    const int own = clamp(rows_.begin + 16 * warp + lane_id() % 16);
+    const int own = placed_as(rows_.begin + 16 * warp + lane_id() % 16);
     const uint64_t row_bits =
-        visible_bits(a_.plan, all.tables, lattice_, at_.term, at_.copy, own, block.first) &
+        visible_bits(a_, batch, lattice_.residue, at_.term, at_.copy, own, block.first) &
         range_bits(at_.panel, block.first);
     uint64_t bits[2];
     for (int i = 0; i < 2; ++i)
@@ -422,6 +519,36 @@ class Walk {
     s.each([&](float& x, int i, int c) {
       if (!(bits[i] >> c % 64 & 1)) x = -INFINITY;
     });
+  }
+
+  // Most blocks have no padding, and a vote finds that out.
+  template <int kCount>
+  MA_DEVICE void mask_keys(Fragment<kCount>& s, const Block<kCount>& block) const {
+    uint32_t hidden[2] = {};
+    for (int first = 0; first < kCount; first += 32) {
+      const int n = first + lane_id();
+      const bool hide =
+          n < kCount && block.first + n < at_.panel.end && !__float_as_int(clocks()[block.slot + n].w);
+      hidden[first / 32] = __ballot_sync(kWholeWarp, hide);
+    }
+    if (!(hidden[0] | hidden[1])) return;
+    for (uint32_t& word : hidden) word >>= quad_column();
+    s.each([&](float& x, int, int c) {
+      if (hidden[c / 32] >> c % 32 & 1) x = -INFINITY;
+    });
+  }
+
+  // Padding may hold NaN, which a weight of 0 would not stop.
+  MA_DEVICE void zero_hidden_keys() const {
+    __syncthreads();
+#pragma unroll 1
+    for (int n = threadIdx.x; !at_.panel.empty() && n < at_.panel.end - at_.panel.begin; n += C::kThreads) {
+      if (__float_as_int(clocks()[n].w)) continue;
+#pragma unroll 1
+      for (int chunk = 0; chunk < 2 * C::kDim * sizeof(typename C::T) / 16;
+           ++chunk)  // the values follow the keys
+        asm volatile("st.shared.v4.b32 [%0], {0,0,0,0};" ::"r"(other_tile(0).address(n, chunk)) : "memory");
+    }
   }
 
   static constexpr int kLayoutPanel = C::kPanel < 64 ? C::kPanel : 64;

@@ -41,16 +41,19 @@ void check_heads(const char* name, const View& view, const View& q) {
              "; it must be from 1 to ", kMaxHeadDim);
 }
 
-PerKey per_key(const char* name, const View& view, const AttentionProblem& p) {
+template <class T>
+PerTick<T> per_tick(const char* name, const View& view, const AttentionProblem& p, bool of_keys = true) {
   if (!view.given()) return {};
+  const int count = of_keys ? p.keys : p.queries;
   const bool batched = view.rank == 2 && (view.shape[0] == p.batch || view.shape[0] == 1);
-  MA_REQUIRE((view.rank == 1 || batched) && view.shape[view.rank - 1] == p.keys, name, " must have shape [",
-             p.batch, ", ", p.keys, "] or [", p.keys, "], one value for each key, not ", view.shape_text());
-  check_kind(name, view, DType::Int64, p.q);
-  MA_REQUIRE(p.queries <= p.keys, name, " describe the keys, so q (", p.queries,
-             ") cannot be longer than k (", p.keys, ")");
-  return {static_cast<const int64_t*>(view.data), batched && view.shape[0] > 1 ? view.stride[0] : 0,
-          view.stride[view.rank - 1]};
+  MA_REQUIRE((view.rank == 1 || batched) && view.shape[view.rank - 1] == count, name, " must have shape [",
+             p.batch, ", ", count, "] or [", count, "], one value for each ", of_keys ? "key" : "query",
+             ", not ", view.shape_text());
+  check_kind(name, view, sizeof(T) == 1 ? DType::UInt8 : DType::Int64, p.q);
+  MA_REQUIRE(sizeof(T) == 1 || p.query_times.given() || p.queries <= p.keys, name,
+             " describe the keys, so q (", p.queries, ") cannot be longer than k (", p.keys, ")");
+  return {view.size() ? static_cast<const T*>(view.data) : nullptr,
+          batched && view.shape[0] > 1 ? view.stride[0] : 0, view.stride[view.rank - 1]};
 }
 
 AttentionProblem checked(const Pattern& pattern, const AttentionInputs& in, const AttentionOutputs& outputs) {
@@ -71,8 +74,16 @@ AttentionProblem checked(const Pattern& pattern, const AttentionInputs& in, cons
   check("v", in.v, q.dtype, {p.batch, p.keys, p.kv_heads, p.value_dim}, q);
   MA_REQUIRE(p.heads % p.kv_heads == 0, "k has ", p.kv_heads, " heads, which does not divide q's ", p.heads);
 
-  p.key_times = per_key("times", in.times, p);
-  p.key_segments = per_key("segments", in.segments, p);
+  p.key_times = per_tick<int64_t>("times", in.times, p);
+  p.key_segments = per_tick<int64_t>("segments", in.segments, p);
+  p.key_shown = per_tick<uint8_t>("key_mask", in.key_mask, p);
+  p.query_clock = per_tick<int64_t>("query_times", in.query_times, p, false);
+  MA_REQUIRE(in.times.given() || !in.query_times.given(), "query_times needs times");
+  MA_REQUIRE(in.softcap >= 0 && std::isfinite(in.softcap), "softcap must be positive and finite, not ",
+             in.softcap);
+  MA_REQUIRE(in.dropout >= 0 && in.dropout < 1, "dropout must be at least 0 and below 1, not ", in.dropout);
+  MA_REQUIRE(in.seed.given() == (in.dropout > 0), "dropout and seed must be given together");
+  if (in.seed.given()) check("seed", in.seed, DType::Int64, {1}, q);
   const DType working = working_dtype(q.dtype);
   if (in.slopes.given()) check_dense("slopes", in.slopes, working, {p.heads}, q);
   if (in.decay.given()) check_dense("decay", in.decay, working, {p.heads}, q);
@@ -86,11 +97,47 @@ AttentionProblem checked(const Pattern& pattern, const AttentionInputs& in, cons
   return p;
 }
 
+// The first key that a query of a plan of bands and time windows can see, or 0. A time window is followed
+// only on the CPU, where times can be read.
+int first_key_in_reach(const AttentionProblem& p) {
+  const Lowered lowered = p.lower(false);
+  const int first_query = p.keys - p.queries;
+  int first = first_query;
+  for (int t = 0; t < lowered.plan.term_count; ++t) {
+    const Term& term = lowered.plan.terms[t];
+    if (term.kind != Kind::Band && (term.kind != Kind::Since || p.q.device != Device::CPU)) return 0;
+    if (term.kind == Kind::Band) first = lesser(first, first_query + term.low);
+  }
+  for (int b = 0; lowered.span >= 0 && b < p.batch; ++b) {
+    const uint64_t now = p.key_times.at(b, first_query);
+    int key = first_query;
+    while (key > 0 && now - p.key_times.at(b, key - 1) <= static_cast<uint64_t>(lowered.span)) --key;
+    first = lesser(first, key - 1);  // so that times which go back here are still refused
+  }
+  return greater(first, 0);
+}
+
+// The tables of times, segments and masks take a step for each key, so a few queries at the end of a long
+// cache leave out the keys that they cannot reach.
+void leave_out_early_keys(AttentionProblem& p) {
+  const bool tabled = p.key_times.data || p.key_segments.data || p.key_shown.data;
+  if (!tabled || p.queries == 0 || p.queries >= p.keys || p.query_clock.data || p.seed.given()) return;
+  const int count = p.keys_left_out = first_key_in_reach(p);
+  p.keys -= count;
+  for (View* view : {&p.k, &p.v}) {
+    view->data = static_cast<char*>(view->data) + count * view->stride[1] * size_of(view->dtype);
+    view->shape[1] = p.keys;
+  }
+  const auto skip = [&](auto& ticks) { ticks.data += ticks.data ? count * ticks.stride : 0; };
+  skip(p.key_times), skip(p.key_segments), skip(p.key_shown);
+}
+
 }  // namespace
 
 void attention_forward(const Pattern& pattern, const AttentionInputs& inputs, const AttentionOutputs& outputs,
                        const Execution& execution) {
-  const AttentionProblem p = checked(pattern, inputs, outputs);
+  AttentionProblem p = checked(pattern, inputs, outputs);
+  leave_out_early_keys(p);
   if (p.q.device == Device::CPU) return cpu::attention_forward(p, outputs, execution.threads);
   cuda::attention_forward(p, outputs, execution);
 }
@@ -112,6 +159,8 @@ void attention_backward(const Pattern& pattern, const AttentionInputs& inputs,
   };
   check_bias("slopes' gradient", gradients.slopes, p.slopes);
   check_bias("decay's gradient", gradients.decay, p.decay);
+  if (gradients.lse.given())
+    check_dense("lse's gradient", gradients.lse, working_dtype(q.dtype), {p.batch, p.heads, p.queries}, q);
   if (q.device == Device::CPU)
     return cpu::attention_backward(p, outputs, grad_out, gradients, execution.threads);
   cuda::attention_backward(p, outputs, grad_out, gradients, execution);

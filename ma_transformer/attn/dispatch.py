@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 
 from . import native, tiled
-from .arguments import Gradients, Inputs
+from .arguments import Gradients, Inputs, Scalars
 from .patterns import Pattern
 from ..engine import cuda_obstacle, gpu_obstacle, ma_core, missing_extra
 
@@ -20,29 +20,18 @@ _last: str | None = None
 
 
 def forward(
-    name: str, pattern: Pattern, inputs: Inputs, scale: float, keep_lse: bool
+    name: str, pattern: Pattern, inputs: Inputs, scalars: Scalars, keep_lse: bool
 ) -> tuple[Tensor, Tensor | None]:
     "The forward pass of the back end that `choose_backend` named."
     global _last
-    result = (tiled.forward if name == "torch" else native.forward)(pattern, inputs, scale, keep_lse)
+    result = (tiled.forward if name == "torch" else native.forward)(pattern, inputs, scalars, keep_lse)
     _last = name
     return result
 
 
-def backward(
-    name: str,
-    pattern: Pattern,
-    inputs: Inputs,
-    scale: float,
-    out: Tensor,
-    lse: Tensor,
-    grad: Tensor,
-    wanted: tuple[bool, bool],
-) -> Gradients:
+def backward(name: str, *arguments: Any) -> Gradients:
     "The backward pass of the same back end."
-    return (tiled.backward if name == "torch" else native.backward)(
-        pattern, inputs, scale, out, lse, grad, wanted
-    )
+    return (tiled.backward if name == "torch" else native.backward)(*arguments)
 
 
 def last_backend() -> str | None:

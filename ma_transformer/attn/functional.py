@@ -6,12 +6,24 @@
 __all__ = ['attention']
 
 # %% ../../nbs/attn/300_functional.ipynb #c2
+import warnings
+from typing import Literal, TypedDict, Unpack, overload
+
 import torch
 from torch import Tensor
 
 from . import dispatch
-from .arguments import Inputs, check_inputs, checked_scale, working_dtype
+from ma_transformer.attn.arguments import (
+    Inputs,
+    Scalars,
+    check_inputs,
+    checked_dropout,
+    checked_scale,
+    checked_softcap,
+    working_dtype,
+)
 from .autograd import attend_eagerly, attention_op
+from .dropout import draw_seed
 from .patterns import Dense, Pattern
 from ..engine import choose_backend, needs_autograd, needs_operator, refuse_transforms
 
@@ -25,61 +37,141 @@ def _as_rate(x: Tensor | None, q: Tensor) -> Tensor | None:
     return x.to(working_dtype(q.dtype)).contiguous() if x is not None and x.is_floating_point() else x
 
 
-def _prepared(inputs: Inputs, scale: float | None) -> tuple[Inputs, float]:
-    "The options as the back ends take them. A scale of 0 stands for the default."
-    q, k, v, times, segments, slopes, decay = inputs
+def _prepared(
+    inputs: Inputs, scale: float | None, softcap: float | None, dropout: float
+) -> tuple[Inputs, Scalars]:
+    "The options as the back ends take them."
+    q, k, v, times, segments, slopes, decay, key_mask, query_times, _ = inputs
     if scale is None:
         scale = 0.0
     elif (scale := checked_scale(scale, 1)) <= 0:  # the kernels take their maximum before they scale
         q, scale = (-q, -scale) if scale else (q * 0, 1.0)
     if segments is not None and not segments.is_floating_point():
+        if segments.dtype == torch.bool and not torch.compiler.is_compiling():
+            warnings.warn(
+                "segments is bool, so each run of it is a sequence; a padding mask goes in key_mask",
+                stacklevel=3,
+            )
         segments = segments.long()
-    return Inputs(q, k, v, times, segments, _as_rate(slopes, q), _as_rate(decay, q)), scale
+    if key_mask is not None and key_mask.dtype != torch.bool:
+        raise ValueError("key_mask must be bool")
+    scalars = Scalars(scale, checked_softcap(softcap), 0.0 if dropout == 0 else checked_dropout(dropout))
+    seed = draw_seed(q.device) if dropout else None
+    return Inputs(
+        q, k, v, times, segments, _as_rate(slopes, q), _as_rate(decay, q), key_mask, query_times, seed
+    ), scalars
 
 
-def _attend(pattern: Pattern, inputs: Inputs, scale: float | None, backend: str) -> Tensor:
-    q, k, v, _, segments, slopes, decay = inputs
-    if scale is None and segments is None and slopes is None and decay is None:
-        scale = 0.0
-    else:
-        inputs, scale = _prepared(inputs, scale)
+_NO_SCALARS = Scalars()
+
+
+def _attend(
+    pattern: Pattern, inputs: Inputs, scalars: Scalars | None, backend: str, with_lse: bool
+) -> tuple[Tensor, Tensor | None]:
+    q, k, v, _, _, slopes, decay, _, _, _ = inputs
     if needs_operator(q):
-        out: Tensor = attention_op(*inputs, pattern.key, scale, backend)[0]
-        return out
-    name = choose_backend("attention", backend, q)
+        out, lse = attention_op(*inputs, *pattern.key_template(), *(scalars or (0.0, 0.0, 0.0)), backend)
+        return out, lse
+    name, scalars = choose_backend("attention", backend, q), scalars or _NO_SCALARS
     if name == "torch":  # the engine refuses their tensors by itself
         refuse_transforms("attention")
     if needs_autograd(q, k, v, slopes, decay):
-        return attend_eagerly(name, pattern, inputs, scale)
-    return dispatch.forward(name, pattern, inputs, scale, False)[0]
+        return attend_eagerly(name, pattern, inputs, scalars, with_lse)
+    return dispatch.forward(name, pattern, inputs, scalars, with_lse)
+
+
+class _Options(TypedDict, total=False):
+    times: Tensor | None
+    segments: Tensor | None
+    slopes: Tensor | None
+    decay: Tensor | None
+    scale: float | None
+    backend: str
+    key_mask: Tensor | None
+    query_times: Tensor | None
+    dropout: float
+    softcap: float | None
 
 # %% ../../nbs/attn/300_functional.ipynb #c5
+@overload
 def attention(
-    q: Tensor,  # [batch, queries, heads, dim]
-    k: Tensor,  # [batch, keys, kv_heads, dim]
-    v: Tensor,  # [batch, keys, kv_heads, value_dim]
-    pattern: Pattern = Dense(),  # which keys each query sees
-    *,
-    times: Tensor | None = None,  # int64 nanoseconds of the keys, [batch, keys] or [keys]
-    segments: Tensor | None = None,  # integer ids, likewise; each run of one id is a sequence of its own
-    slopes: Tensor | None = None,  # [heads]: subtracts slope·|i - j| from the score
-    decay: Tensor | None = None,  # [heads]: subtracts decay·|t_i - t_j|, with the age in seconds
-    scale: float | None = None,  # of q·k; by default dim^-1/2
-    backend: str = "auto",  # or "cpu", "cuda" or "torch"
-) -> Tensor:  # [batch, queries, heads, value_dim], contiguous
-    "Softmax attention over the keys that `pattern` shows each query, in memory linear in the sequence."
+    q: Tensor, k: Tensor, v: Tensor, pattern: Pattern = ..., *,
+    return_lse: Literal[False] = ..., **options: Unpack[_Options],
+) -> Tensor: ...  # fmt: skip
+@overload
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, pattern: Pattern = ..., *,
+    return_lse: Literal[True], **options: Unpack[_Options],
+) -> tuple[Tensor, Tensor]: ...  # fmt: skip
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, pattern: Pattern = Dense(), *,
+    times: Tensor | None = None, segments: Tensor | None = None,
+    slopes: Tensor | None = None, decay: Tensor | None = None,
+    scale: float | None = None, backend: str = "auto",
+    key_mask: Tensor | None = None, query_times: Tensor | None = None,
+    dropout: float = 0, softcap: float | None = None, return_lse: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:  # fmt: skip
+    """Softmax attention over the keys that `pattern` shows each query, in memory linear in the sequence.
+
+    Parameters
+    ----------
+    q, k, v
+        `[batch, queries, heads, dim]`, `[batch, keys, kv_heads, dim]`, `[batch, keys, kv_heads, value_dim]`.
+    pattern
+        Which keys each query sees.
+    times
+        int64 nanoseconds of the keys, `[batch, keys]` or `[keys]`, sorted inside each segment.
+    segments
+        Integer ids, shaped like `times`. Each run of one id is a sequence of its own.
+    slopes
+        `[heads]`, per tick: subtracts slope·|i - j| from the score.
+    decay
+        `[heads]`, per second: subtracts decay·|t_i - t_j| from the score.
+    scale
+        The factor of q·k; by default dim^-1/2.
+    backend
+        "auto", "cpu", "cuda" or "torch".
+    key_mask
+        bool, shaped like `times`. A key that is False is never seen, and positions do not move.
+    query_times
+        Sorted int64 nanoseconds, `[batch, queries]` or `[queries]`. Each query stands at the last key whose
+        time is at most its own, and sees nothing if there is none. `times` must be sorted throughout.
+    dropout
+        The share of the weights that is zeroed, drawn from torch's generator. The rest are scaled up.
+    softcap
+        A score becomes softcap·tanh(score / softcap), before slopes and decay.
+    return_lse
+        Whether to return the log-sum-exp too.
+
+    Returns
+    -------
+    out
+        `[batch, queries, heads, value_dim]`, contiguous.
+    lse
+        With `return_lse`: the natural log-sum-exp of each query's scores before dropout,
+        `[batch, queries, heads]`, in float32 or float64, with a gradient. It is -inf where no key is seen.
+    """
     if isinstance(q, Tensor) and not q.is_meta:
         device = "cpu" if q.is_cpu else "cuda" if q.is_cuda else q.device.type
         if torch.is_autocast_enabled(device):
             q, k, v = _autocast(q, device), _autocast(k, device), _autocast(v, device)
-    inputs = Inputs(q, k, v, times, segments, slopes, decay)
+    given = inputs = Inputs(q, k, v, times, segments, slopes, decay, key_mask, query_times, None)
     try:
-        return _attend(pattern, inputs, scale, backend)
+        scalars = None
+        plain = segments is None and slopes is None and decay is None and key_mask is None
+        if not (plain and scale is None and softcap is None and dropout == 0):
+            inputs, scalars = _prepared(given, scale, softcap, dropout)
+        out, lse = _attend(pattern, inputs, scalars, backend, return_lse)
     except (AttributeError, BufferError, IndexError, RuntimeError, TypeError, ValueError):
         # The engine checks its arguments, so only a call that failed pays for the checks in Python.
         try:
-            check_inputs(pattern, inputs)
+            check_inputs(pattern, given)
         except (TypeError, ValueError) as cause:
             raise cause from None
         refuse_transforms("attention")
         raise
+    if not return_lse or lse is None:
+        return out
+    lse = lse.transpose(1, 2)  # the kernels keep it over the scale, and +inf for a query without keys
+    scale = (scalars and scalars.scale) or q.shape[3] ** -0.5
+    return out, (lse * scale).masked_fill(lse == torch.inf, -torch.inf)

@@ -13,7 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from .arguments import Inputs, Positions, check_inputs, checked_scale
+from .arguments import Inputs, Positions, check_inputs, checked_scale, checked_softcap
 from .patterns import Dense, Pattern
 
 # %% ../../nbs/attn/312_lags.ipynb #c4
@@ -23,33 +23,64 @@ def weights_by_lag(
     k: Tensor,
     pattern: Pattern = Dense(),
     *,
-    queries: Iterable[int] = (-1,),  # rows of q; negative ones count from the end
-    item: int = 0,  # of the batch
+    queries: Iterable[int] = (-1,),
+    item: int = 0,
     times: Tensor | None = None,
     segments: Tensor | None = None,
     slopes: Tensor | None = None,
     decay: Tensor | None = None,
     scale: float | None = None,
-) -> pd.DataFrame:  # query, head, key, lag (i - j), lag_ms (with times) and weight
-    "The weights of `attention` for chosen queries: one row for each query, head and visible key."
-    check_inputs(pattern, Inputs(q, k, k, times, segments, slopes, decay))
+    key_mask: Tensor | None = None,
+    query_times: Tensor | None = None,
+    softcap: float | None = None,
+) -> pd.DataFrame:
+    """The weights of `attention` for chosen queries.
+
+    Parameters
+    ----------
+    queries
+        Rows of q; negative ones count from the end.
+    item
+        The item of the batch.
+    q, k, pattern, times, segments, slopes, decay, scale, key_mask, query_times, softcap
+        As for `attention`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each query, head and visible key: `query`, `head`, `key`, `lag` in ticks, `lag_ms` if
+        there are times, and `weight`.
+    """
+    check_inputs(pattern, Inputs(q, k, k, times, segments, slopes, decay, key_mask, query_times))
     (batch, length, heads, dim), keys = q.shape, k.shape[1]
     rows = [operator.index(row) for row in queries]
     if not rows or not all(-length <= row < length for row in rows):
         raise ValueError(f"queries must be one or more of q's {length} rows, not {rows}")
     if not 0 <= item < batch:
         raise ValueError(f"item must be from 0 to {batch - 1}, not {item}")
-    times, segments = (None if x is None else x.expand(batch, keys)[item].cpu() for x in (times, segments))
+    times, segments, key_mask, query_times = (
+        None if x is None else x.expand(batch, -1)[item].cpu()
+        for x in (times, segments, key_mask, query_times)
+    )
     slopes, decay = (None if x is None else x.cpu().double() for x in (slopes, decay))
-    positions, scale, frames = Positions(pattern, times, segments), checked_scale(scale, dim), []
+    q, k = q[item, None].cpu(), k[item, None].cpu()
+    positions = Positions(pattern, Inputs(q, k, k, times, segments, None, None, key_mask, query_times))
+    scale, cap, frames = checked_scale(scale, dim), checked_softcap(softcap), []
     for row in (row % length for row in rows):
-        i = torch.tensor([row + keys - length])
+        i = torch.tensor([row])
         j = positions.visible(i, torch.arange(keys))[0, 0].nonzero()[:, 0].flip(0)
-        seen = k[item, j].cpu().double().repeat_interleave(heads // k.shape[2], dim=1)
-        scores = scale * (q[item, row].cpu().double() * seen).sum(dim=2).T
+        seen = k[0, j].double().repeat_interleave(heads // k.shape[2], dim=1)
+        scores = scale * (q[0, row].double() * seen).sum(dim=2).T
+        if cap:
+            scores = cap * torch.tanh(scores / cap)
         if (penalty := positions.penalty(i, j, slopes, decay)) is not None:
             scores -= penalty[0, :, 0]
-        columns = {"query": torch.tensor(row), "head": torch.arange(heads)[:, None], "key": j, "lag": i - j}
+        columns = {
+            "query": i,
+            "head": torch.arange(heads)[:, None],
+            "key": j,
+            "lag": positions.at[0, row] - j,
+        }
         if (age := positions.age(i, j)) is not None:
             columns["lag_ms"] = age[0].double() / 1e6
         columns["weight"] = scores.softmax(dim=1)

@@ -6,76 +6,168 @@
 __all__ = ['MultiheadAttention']
 
 # %% ../../nbs/attn/309_layers.ipynb #c2
+from typing import Any, Self, cast
+
+import torch
 from torch import Tensor, nn
 
+from .arguments import check_per_tick, checked_dropout, checked_softcap
+from .cache import KeyValueCache
 from .functional import attention
-from .patterns import Pattern
+from .patterns import Dense, Pattern
 from ..checks import check_count
 
 # %% ../../nbs/attn/309_layers.ipynb #c4
-class MultiheadAttention(nn.Module):
-    "Self-attention over `pattern`, between the linear layers `qkv` and `out`."
-
+class _Projections(nn.Module):
     qkv: nn.Linear
     out: nn.Linear
 
-    def __init__(
-        self,
-        width: int,
-        heads: int,
-        pattern: Pattern,
-        *,
-        kv_heads: int | None = None,  # a divisor of heads; by default, heads
-        bias: bool = True,  # of the linear layers
-        backend: str = "auto",
-    ) -> None:
+    def __init__(self, width: int, heads: int, kv_heads: int | None, bias: bool) -> None:
         super().__init__()
         width, heads = check_count(width, "width"), check_count(heads, "heads")
         kv_heads = heads if kv_heads is None else check_count(kv_heads, "kv_heads")
-        if not isinstance(pattern, Pattern):
-            raise TypeError(f"pattern must be a pattern such as Window(127), not {pattern!r}")
         if width % heads:
             raise ValueError(f"width ({width}) must be a multiple of heads ({heads})")
         if heads % kv_heads:
             raise ValueError(f"kv_heads ({kv_heads}) must divide heads ({heads})")
         self.width, self.heads, self.kv_heads, self.dim = width, heads, kv_heads, width // heads
-        self.pattern, self.backend = pattern, backend
         self.qkv = nn.Linear(width, (heads + 2 * kv_heads) * self.dim, bias=bias)
         self.out = nn.Linear(width, width, bias=bias)
 
-    def project(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        "q, k and v, each [batch, seq, its heads, dim]."
+    def project(self, x: Tensor, memory: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+        "q from `x`, and k and v from `memory` or else from `x`, each [batch, seq, its heads, dim]."
         if x.ndim != 3 or x.shape[2] != self.width:
             raise ValueError(f"x must have shape [batch, seq, {self.width}], not {list(x.shape)}")
-        q, k, v = (
-            self.qkv(x).unflatten(2, (-1, self.dim)).split([self.heads, self.kv_heads, self.kv_heads], dim=2)
+        if memory is None:
+            q, k, v = (
+                self.qkv(x)
+                .unflatten(2, (-1, self.dim))
+                .split([self.heads, self.kv_heads, self.kv_heads], dim=2)
+            )
+            return q, k, v
+        if memory.ndim != 3 or (len(memory), memory.shape[2]) != (len(x), self.width):
+            raise ValueError(
+                f"memory must have shape [{len(x)}, keys, {self.width}], not {list(memory.shape)}"
+            )
+        k, v = self._part(memory, slice(self.width, None)).chunk(2, dim=2)
+        return self._part(x, slice(self.width)), k, v
+
+    def _part(self, x: Tensor, rows: slice) -> Tensor:
+        if type(self.qkv) is nn.Linear:
+            x = nn.functional.linear(
+                x, self.qkv.weight[rows], None if self.qkv.bias is None else self.qkv.bias[rows]
+            )
+        else:  # quantised, or wrapped in an adapter
+            x = self.qkv(x)[..., rows]
+        return torch.unflatten(x, 2, (x.shape[2] // self.dim, self.dim))
+
+    def _through_cache(
+        self, cache: KeyValueCache, x: Tensor, memory: Tensor | None, pattern: Pattern,
+        per_key: dict[str, Tensor], query_times: Tensor | None,
+    ) -> tuple[Tensor, KeyValueCache]:  # fmt: skip
+        "The queries, and a cache that holds the new keys too."
+        if not hasattr(cache, "_extended"):
+            raise TypeError(f"cache must be a KeyValueCache, not {type(cache).__name__}")
+        if cache._memory is not None and (memory is None or memory.is_set_to(cache._memory)):
+            return self.project(x, x[:, :0])[0], cache
+        if memory is not None and cache._memory is None and len(cache):
+            raise ValueError("cache holds the keys of self-attention; memory needs a cache of its own")
+        if memory is None and not pattern.is_causal:
+            raise ValueError(f"a cache cannot show a query later keys; use ({pattern!r}) & Causal()")
+        q, k, v = self.project(x, memory)
+        for name, ticks in per_key.items():
+            check_per_tick(name, ticks, *k.shape[:2])
+        new = {"k": k, "v": v} | {name: ticks.expand(k.shape[:2]) for name, ticks in per_key.items()}
+        return q, cache._extended(new, memory, pattern, q.shape[1], query_times)
+
+# %% ../../nbs/attn/309_layers.ipynb #4be1a83b
+def _converted(cls: type["MultiheadAttention"], module: nn.MultiheadAttention, pattern: Pattern) -> Any:
+    if not isinstance(module, nn.MultiheadAttention):
+        raise TypeError(f"module must be a torch.nn.MultiheadAttention, not {type(module).__name__}")
+    if module.in_proj_weight is None or module.bias_k is not None or module.add_zero_attn:
+        raise ValueError("module has kdim, vdim, add_bias_kv or add_zero_attn, which this layer has not")
+    options: dict[str, Any] = {"dropout": module.dropout, "batch_first": module.batch_first}
+    with torch.device("meta"):
+        layer = cls(
+            module.embed_dim, module.num_heads, pattern, bias=module.in_proj_bias is not None, **options
         )
-        return q, k, v
+    for name, weight in module.named_parameters():
+        owner = layer.qkv if name.startswith("in_proj") else layer.out
+        copy = nn.Parameter(weight.detach().clone(), weight.requires_grad)
+        setattr(owner, "bias" if name.endswith("bias") else "weight", copy)
+    return layer.train(module.training)
+
+# %% ../../nbs/attn/309_layers.ipynb #af6ab546
+class MultiheadAttention(_Projections):
+    """Attention over `pattern`, between the linear layers `qkv` and `out`.
+
+    Parameters
+    ----------
+    width, heads, kv_heads
+        The channels of a tick, and the heads of the queries and of the keys. Each divides the one before.
+    pattern, backend, softcap
+        As for `attention`.
+    bias
+        Whether the linear layers have one.
+    dropout
+        The share of the attention weights that is dropped in training.
+    batch_first
+        If False, `x`, `memory` and the result are `[seq, batch, width]`.
+    """
+
+    dropout, softcap, batch_first = 0.0, cast(float | None, None), True
+
+    def __init__(
+        self, width: int, heads: int, pattern: Pattern, *, kv_heads: int | None = None, bias: bool = True,
+        backend: str = "auto", dropout: float = 0.0, softcap: float | None = None, batch_first: bool = True,
+    ) -> None:  # fmt: skip
+        super().__init__(width, heads, kv_heads, bias)
+        if not isinstance(pattern, Pattern):
+            raise TypeError(f"pattern must be a pattern such as Window(127), not {pattern!r}")
+        self.pattern, self.backend, self.batch_first = pattern, backend, batch_first
+        self.dropout, self.softcap = checked_dropout(dropout), checked_softcap(softcap) or None
+
+    @classmethod
+    def from_torch(cls, module: nn.MultiheadAttention, pattern: Pattern = Dense()) -> Self:
+        """A layer with copies of the weights of `module`, and its dropout, `batch_first` and mode.
+
+        `pattern` takes the place of its `attn_mask`, and `key_mask=~key_padding_mask` that of its padding.
+        """
+        return cast(Self, _converted(cls, module, pattern))
 
     def forward(
-        self,
-        x: Tensor,
-        *,
-        times: Tensor | None = None,
-        segments: Tensor | None = None,
-        slopes: Tensor | None = None,
-        decay: Tensor | None = None,
-    ) -> Tensor:
-        "The keywords are those of `attention`."
-        q, k, v = self.project(x)
+        self, x: Tensor, memory: Tensor | None = None, cache: KeyValueCache | None = None, *,
+        times: Tensor | None = None, segments: Tensor | None = None, slopes: Tensor | None = None,
+        decay: Tensor | None = None, key_mask: Tensor | None = None, query_times: Tensor | None = None,
+    ) -> Tensor:  # fmt: skip
+        """The layer's output, shaped like `x`.
+
+        Parameters
+        ----------
+        x, memory
+            `[batch, seq, width]`. Queries come from `x`, and keys and values from `memory` or else from `x`.
+        cache
+            Holds the keys of earlier calls, and gains those of this one.
+        times, segments, slopes, decay, key_mask, query_times
+            As for `attention`. With a cache, they describe the new keys alone.
+        """
+        if not self.batch_first:
+            x, memory = x.transpose(0, 1), None if memory is None else memory.transpose(0, 1)
+        given: dict[str, Any] = {"times": times, "segments": segments, "key_mask": key_mask}
+        if cache is None:
+            given["q"], given["k"], given["v"] = self.project(x, memory)
+        else:
+            per_key = {name: ticks for name, ticks in given.items() if ticks is not None}
+            q, extended = self._through_cache(cache, x, memory, self.pattern, per_key, query_times)
+            given = {"q": q} | extended._held()
         mixed = attention(
-            q,
-            k,
-            v,
-            self.pattern,
-            times=times,
-            segments=segments,
-            slopes=slopes,
-            decay=decay,
-            backend=self.backend,
-        )
+            **given, pattern=self.pattern, slopes=slopes, decay=decay, query_times=query_times,
+            dropout=self.dropout if self.training else 0.0, softcap=self.softcap, backend=self.backend,
+        )  # fmt: skip
+        if cache is not None:
+            vars(cache).update(vars(extended))
         out: Tensor = self.out(mixed.flatten(2))
-        return out
+        return out if self.batch_first else out.transpose(0, 1)
 
     def extra_repr(self) -> str:
         return f"heads={self.heads}, kv_heads={self.kv_heads}, pattern={self.pattern}"

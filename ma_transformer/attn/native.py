@@ -10,10 +10,11 @@ import functools
 import json
 import operator
 
+import torch
 from torch import Tensor
 
 from . import patterns
-from .arguments import Gradients, Inputs, working_dtype
+from .arguments import Gradients, Inputs, Scalars, working_dtype
 from .patterns import Pattern
 from ..engine import borrow, execution, ma_core, to_dlpack
 
@@ -56,69 +57,53 @@ def engine_pattern(key: str) -> ma_core._Pattern:
     raise TypeError(f"the engine does not know the pattern {pattern!r}")
 
 # %% ../../nbs/attn/330_native.ipynb #c6
+def _lend(inputs: Inputs) -> tuple[object, ...]:
+    if inputs.key_mask is not None:
+        inputs = inputs._replace(key_mask=inputs.key_mask.view(torch.uint8))
+    return tuple([x if x is None else borrow(x) for x in inputs])
+
+
 def forward(
-    pattern: Pattern, inputs: Inputs, scale: float, keep_lse: bool = True
+    pattern: Pattern, inputs: Inputs, scalars: Scalars, keep_lse: bool = True
 ) -> tuple[Tensor, Tensor | None]:
-    "The output, and what the backward pass needs of each row. A scale of 0 means the default."
-    q, k, v, times, segments, slopes, decay = inputs
+    "The output, and each row's log-sum-exp over the scale, as [batch, heads, queries]."
+    q = inputs.q
     batch, queries, heads, _ = q.shape
-    out = q.new_empty(batch, queries, heads, v.shape[3])
+    out = q.new_empty(batch, queries, heads, inputs.v.shape[3])
     lse = q.new_empty(batch, heads, queries, dtype=working_dtype(q.dtype)) if keep_lse else None
-    threads, stream, workspace = execution(q)
-    ma_core._attention_forward(
-        engine_pattern(pattern.key),
-        borrow(q),
-        borrow(k),
-        borrow(v),
-        borrow(times),
-        borrow(segments),
-        borrow(slopes),
-        borrow(decay),
-        scale,
-        to_dlpack(out),
-        None if lse is None else to_dlpack(lse),
-        threads,
-        stream,
-        workspace,
-    )
+    results = to_dlpack(out), None if lse is None else to_dlpack(lse)
+    ma_core._attention_forward(engine_pattern(pattern.key), _lend(inputs), scalars, *results, *execution(q))
     return out, lse
 
 
 def backward(
     pattern: Pattern,
     inputs: Inputs,
-    scale: float,
+    scalars: Scalars,
     out: Tensor,
     lse: Tensor,
     grad: Tensor,
+    grad_lse: Tensor | None,
     wanted: tuple[bool, bool],
 ) -> Gradients:
     "The gradients of q, k and v, and those of slopes and decay where `wanted`."
-    q, k, v, times, segments, slopes, decay = inputs
+    q, k, v = inputs[:3]
     dq, dk, dv = q.new_empty(*q.shape), k.new_empty(*k.shape), v.new_empty(*v.shape)
     dslopes = lse.new_empty(q.shape[2]) if wanted[0] else None
     ddecay = lse.new_empty(q.shape[2]) if wanted[1] else None
-    threads, stream, workspace = execution(q)
     ma_core._attention_backward(
         engine_pattern(pattern.key),
-        borrow(q),
-        borrow(k),
-        borrow(v),
-        borrow(times),
-        borrow(segments),
-        borrow(slopes),
-        borrow(decay),
-        scale,
+        _lend(inputs),
+        scalars,
         to_dlpack(out.contiguous()),
         to_dlpack(lse.contiguous()),
         borrow(grad),
+        None if grad_lse is None else borrow(grad_lse.contiguous()),
         to_dlpack(dq),
         to_dlpack(dk),
         to_dlpack(dv),
         borrow(dslopes),
         borrow(ddecay),
-        threads,
-        stream,
-        workspace,
+        *execution(q),
     )
     return dq, dk, dv, dslopes, ddecay

@@ -20,7 +20,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from .base import Ints, PatternBase, Ranges, checked_times, count_pairs, draw
+from .base import Ints, KeyTemplate, PatternBase, Ranges, checked_times, count_pairs, draw
 from ..checks import check_count, duration_ns
 
 if TYPE_CHECKING:
@@ -31,6 +31,11 @@ _FAR = 2**40  # longer than any sequence, and safe to add to a position
 # %% ../../nbs/attn/306_patterns.ipynb #c4
 class Pattern(PatternBase):
     "An immutable rule for which keys a query sees. `a | b` is the union; `a & Causal()` removes the future."
+
+    def __init_subclass__(cls) -> None:
+        cls._kind = cls.__name__ if cls.__module__ == __name__ else f"{cls.__module__}.{cls.__name__}"
+        if "sees" in vars(cls) and "_ranges" not in vars(cls):  # a parent's ranges would be of another mask
+            cls._ranges = PatternBase._ranges  # type: ignore[method-assign]
 
     def mask(self, seq: int, times: ArrayLike | Tensor | None = None) -> Tensor:
         "The boolean [query, key] matrix, for looking at. Attention itself never builds it."
@@ -63,7 +68,13 @@ class Pattern(PatternBase):
         "The inverse of `to_dict`. Anything else raises ValueError."
         try:
             arguments = {**fields}
-            kind = _KINDS[arguments.pop("kind")]
+            if "." in (name := arguments.pop("kind")):
+                raise ValueError(
+                    f"{name} is not a built-in pattern, so it cannot be stored, compiled or run by the "
+                    "engine. Pass backend='torch' to run it, or build it from the built-in ones, such as "
+                    "BlockSparse(block, layout)"
+                )
+            kind = _KINDS[name]
             if "parts" in arguments:
                 arguments["parts"] = tuple(Pattern.from_dict(part) for part in arguments["parts"])
             if "pattern" in arguments:
@@ -270,8 +281,8 @@ class BlockSparse(Pattern):
         begin = np.arange(len(self.layout)) * block
         return begin[None, :], begin + block * (self._table[i[:, 0].clip(0) // block] & (i >= 0))
 
-    def _json_fields(self) -> dict[str, str]:
-        return {"block": str(self.block), "layout": json.dumps(self.layout) if self.layout else "null"}
+    def _template(self, more: str = "", numbers: tuple[int, ...] = ()) -> KeyTemplate:
+        return super()._template(', "layout": ' + (json.dumps(self.layout) if self.layout else "null"))
 
     def _extent(self) -> int:
         return len(self.layout) * self.block if self.layout else super()._extent()
@@ -362,10 +373,12 @@ class AnyOf(Composite):
     def pieces(self) -> tuple[Pattern, ...]:
         return self.parts
 
-    def _json_fields(self) -> dict[str, str]:
+    def _template(self, more: str = "", numbers: tuple[int, ...] = ()) -> KeyTemplate:
         if not self.parts:
             raise ValueError("a union needs at least one part")
-        return {"parts": "[" + ", ".join([part.key for part in self.parts]) + "]"}
+        parts = [part.key_template() for part in self.parts]
+        texts, sizes = [text for text, _ in parts], [size for _, own in parts for size in own]
+        return super()._template(', "parts": [' + ", ".join(texts) + "]", tuple(sizes))
 
 
 @dataclass(frozen=True)
@@ -396,10 +409,11 @@ class PastOnly(Composite):
         begin, end = self.pattern.key_ranges(i[:, 0], keys, times)
         return begin, np.minimum(end, i + 1)
 
-    def _json_fields(self) -> dict[str, str]:
+    def _template(self, more: str = "", numbers: tuple[int, ...] = ()) -> KeyTemplate:
         if not isinstance(self.pattern, Pattern):
             raise TypeError(f"both sides of & must be patterns, not {self.pattern!r}")
-        return {"pattern": self.pattern.key}
+        text, sizes = self.pattern.key_template()
+        return super()._template(', "pattern": ' + text, sizes)
 
 # %% ../../nbs/attn/306_patterns.ipynb #c24
 def _mix(x: int) -> int:

@@ -6,10 +6,21 @@
 __all__ = ['reference_attention']
 
 # %% ../../nbs/attn/324_reference.ipynb #c2
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from .arguments import Inputs, Positions, check_inputs, checked_scale, working_dtype
+from ma_transformer.attn.arguments import (
+    Inputs,
+    Positions,
+    check_inputs,
+    checked_dropout,
+    checked_scale,
+    checked_softcap,
+    working_dtype,
+)
+from .dropout import draw_seed, kept_weights
 from .patterns import Dense, Pattern
 
 # %% ../../nbs/attn/324_reference.ipynb #c4
@@ -24,18 +35,27 @@ def reference_attention(
     slopes: Tensor | None = None,
     decay: Tensor | None = None,
     scale: float | None = None,
-) -> Tensor:
-    "`attention` in plain PyTorch. Give it float64 for an oracle; 16-bit inputs are worked in float32."
-    check_inputs(pattern, Inputs(q, k, v, times, segments, slopes, decay))
+    key_mask: Tensor | None = None,
+    query_times: Tensor | None = None,
+    dropout: float = 0.0,
+    softcap: float | None = None,
+    return_lse: bool = False,
+) -> Any:
+    """`attention` in plain PyTorch, with the same arguments and results.
+
+    Give it float64 for an oracle; 16-bit inputs are worked in float32.
+    """
+    inputs = Inputs(q, k, v, times, segments, slopes, decay, key_mask, query_times)
+    check_inputs(pattern, inputs)
     (batch, queries, heads, dim), keys = q.shape, k.shape[1]
-    scale, positions, dtype = checked_scale(scale, dim), Positions(pattern, times, segments), q.dtype
-    work = working_dtype(dtype)
+    scale, cap, positions = checked_scale(scale, dim), checked_softcap(softcap), Positions(pattern, inputs)
+    seed = draw_seed(q.device) if checked_dropout(dropout) else None
+    dtype, work = q.dtype, working_dtype(q.dtype)
     slopes, decay = (None if rate is None else rate.to(work) for rate in (slopes, decay))
     q, k, v = (x.to(work).repeat_interleave(heads // x.shape[2], dim=2) for x in (q, k, v))
     j, item = torch.arange(keys, device=q.device), torch.arange(batch, device=q.device)[:, None, None]
-    rows_at = torch.arange(keys - queries, keys, device=q.device)
 
-    def attend(rows: Tensor, i: Tensor) -> Tensor:
+    def attend(i: Tensor) -> tuple[Tensor, Tensor]:
         visible = positions.visible(i, j).expand(batch, -1, -1)
         most = int(visible.sum(dim=2).max()) if visible.numel() else 0
         index = visible.byte().argsort(dim=2, descending=True, stable=True)[:, :, :most]
@@ -45,14 +65,22 @@ def reference_attention(
             picked = x.flatten(0, 1).index_select(0, (item * keys + index).flatten())
             return torch.unflatten(picked, 0, index.shape).where(real[..., None], 0)
 
-        scores = scale * (rows[:, :, None] * gather(k)).sum(dim=-1)
-        if (penalty := positions.penalty(i, j, slopes, decay)) is not None:
-            scores = scores - penalty.movedim(1, 3).expand(batch, -1, -1, -1).take_along_dim(
-                index[..., None], 2
-            )
-        empty = ~real.any(dim=2, keepdim=True)  # such a row averages padding, and so gives zeros
-        weights = scores.where(real | empty, -torch.inf).softmax(dim=2)
-        return (weights[..., None] * gather(v)).sum(dim=2)
+        def of_visible(pairs: Tensor) -> Tensor:  # from [batch, head, query, key]
+            return pairs.movedim(1, 3).expand(batch, -1, -1, -1).take_along_dim(index[..., None], 2)
 
-    chunks = zip(q.split(64, dim=1), rows_at.split(64), strict=True)
-    return torch.cat([attend(rows, i) for rows, i in chunks], dim=1).to(dtype)
+        scores = scale * (q[:, i, None] * gather(k)).sum(dim=-1)
+        if cap:
+            scores = cap * torch.tanh(scores / cap)
+        if (penalty := positions.penalty(i, j, slopes, decay)) is not None:
+            scores = scores - of_visible(penalty)
+        empty = ~real.any(dim=2, keepdim=True)  # such a row averages padding, and so gives zeros
+        scores = scores.where(real | empty, -torch.inf)
+        weights = scores.softmax(dim=2)
+        if seed is not None:
+            weights = weights * of_visible(kept_weights(seed, dropout, batch, heads, i, j)) / (1 - dropout)
+        lse = scores.logsumexp(dim=2).masked_fill(empty[:, :, 0], -torch.inf)
+        return (weights[..., None] * gather(v)).sum(dim=2), lse
+
+    outs, lses = zip(*map(attend, torch.arange(queries, device=q.device).split(64)), strict=True)
+    out = torch.cat(outs, dim=1).to(dtype)
+    return (out, torch.cat(lses, dim=1)) if return_lse else out

@@ -7,8 +7,8 @@ __all__ = ['TILE', 'live_tiles', 'forward', 'backward']
 
 # %% ../../nbs/attn/327_tiled.ipynb #c2
 import contextlib
-import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,46 +18,62 @@ from ma_transformer.attn.arguments import (
     Gradients,
     Inputs,
     Positions,
+    Scalars,
     check_inputs,
     checked_scale,
     working_dtype,
 )
+from .dropout import kept_weights
 from .patterns import Pattern
 
 # %% ../../nbs/attn/327_tiled.ipynb #c4
 TILE = 128
 
 
-def live_tiles(positions: Positions, queries: int, keys: int) -> dict[int, list[int]]:
-    "For each tile of query positions, the tiles of keys that it may see in any batch item."
-    tables = [None if x is None else x.cpu().numpy() for x in (positions.times, positions.origins)]
-    times, origins = tables[0] if positions.pattern.needs_times else None, tables[1]
+def live_tiles(positions: Positions) -> dict[int, list[int]]:
+    "For each tile of queries, the tiles of keys that it may see in any batch item."
+    times = positions.times if positions.pattern.needs_times else None
+    tables = [None if x is None else x.cpu().numpy() for x in (positions.at, times, positions.origins)]
     live: dict[int, set[int]] = {}
-    for item in range(max((len(x) for x in (times, origins) if x is not None), default=1)):
-        starts = [0] if origins is None else np.unique(origins[item % len(origins)]).tolist()
-        for start, stop in itertools.pairwise([*starts, keys]):
-            first = keys - queries if origins is None else max(start, keys - queries)
-            stamps = None if times is None else times[item % len(times), start:stop]
-            for tile in range(first // TILE, -(-stop // TILE) if first < stop else 0):
-                seen = live.setdefault(tile, set())
+    for item in range(max(len(x) for x in tables if x is not None) if positions.keys else 0):
+        at, stamps, origins = (None if x is None else x[item % len(x)] for x in tables)
+        assert at is not None
+        for tile in range(-(-positions.queries // TILE)):
+            rows, seen = at[tile * TILE : (tile + 1) * TILE], live.setdefault(tile, set())
+            rows = rows[rows >= 0] if positions.two_clocks else rows
+            starts = 0 * rows if origins is None else origins[rows]
+            for start in np.unique(starts).tolist():
+                stop = positions.keys if origins is None else int(origins.searchsorted(start, "right"))
                 if start // TILE == (stop - 1) // TILE:
                     seen.add(start // TILE)
                     continue
-                rows = np.arange(max(first, tile * TILE), min(stop, (tile + 1) * TILE))
-                begin, end = positions.pattern.key_ranges(rows - start, stop - start, stamps)
+                own = None if stamps is None else stamps[start:stop]
+                begin, end = positions.pattern.key_ranges(rows[starts == start] - start, stop - start, own)
                 lows, highs = (begin[end > begin] + start) // TILE, (end[end > begin] + start - 1) // TILE
                 for low, high in set(zip(lows.tolist(), highs.tolist(), strict=True)):
                     seen.update(range(low, high + 1))
     return {tile: sorted(seen) for tile, seen in live.items() if seen}
 
 # %% ../../nbs/attn/327_tiled.ipynb #c7
+class _Tile(NamedTuple):
+    rows: slice  # of q
+    columns: slice  # rows of k
+    i: Tensor  # the same two, as indices
+    j: Tensor
+    scores: Tensor
+    cap_derivative: Tensor | None
+    dropout_factors: Tensor | None
+
+
 class _Tiles:
-    def __init__(self, pattern: Pattern, inputs: Inputs, scale: float) -> None:
+    def __init__(self, pattern: Pattern, inputs: Inputs, scalars: Scalars) -> None:
         check_inputs(pattern, inputs)
-        self.inputs, self.dtype = inputs, working_dtype(inputs.q.dtype)
-        self.scale = checked_scale(scale or None, inputs.q.shape[3])
-        self.positions = Positions(pattern, inputs.times, inputs.segments)
+        self.inputs, self.dtype, self.dropout = inputs, working_dtype(inputs.q.dtype), scalars.dropout
+        self.scale = checked_scale(scalars.scale or None, inputs.q.shape[3])
+        self.cap, self.positions = scalars.softcap / self.scale, Positions(pattern, inputs)
         self.q, self.k, self.v = (self.grouped(x) for x in inputs[:3])
+        if (shown := self.positions.key_mask) is not None:  # padding may hold NaN
+            self.k, self.v = (x.where(shown[:, None, None, :, None], 0) for x in (self.k, self.v))
 
     def grouped(self, x: Tensor) -> Tensor:
         kv_heads = self.inputs.k.shape[2]
@@ -73,25 +89,31 @@ class _Tiles:
             .clone(memory_format=torch.contiguous_format)
         )
 
-    def __iter__(self) -> Iterator[tuple[slice, slice, Tensor, Tensor, Tensor]]:
-        "The rows of q, the rows of k, their positions, and their scores."
-        queries, keys, device = self.q.shape[3], self.k.shape[3], self.q.device
-        for tile, seen in live_tiles(self.positions, queries, keys).items() if self.q.numel() else ():
-            first, stop = max(tile * TILE, keys - queries), min((tile + 1) * TILE, keys)
-            i, rows = (
-                torch.arange(first, stop, device=device),
-                slice(first + queries - keys, stop + queries - keys),
-            )
+    def __iter__(self) -> Iterator[_Tile]:
+        (batch, queries, heads, _), keys, device = self.inputs.q.shape, self.k.shape[3], self.q.device
+        for tile, seen in live_tiles(self.positions).items() if self.q.numel() else ():
+            rows = slice(tile * TILE, min((tile + 1) * TILE, queries))
+            i = torch.arange(rows.start, rows.stop, device=device)
             for other in seen:
                 columns = slice(other * TILE, min((other + 1) * TILE, keys))
                 j = torch.arange(columns.start, columns.stop, device=device)
-                scores = self.scale * (self.q[..., rows, :] @ self.k[..., columns, :].mT)
+                scores, derivative, factors = self.q[..., rows, :] @ self.k[..., columns, :].mT, None, None
+                if self.cap:
+                    capped = torch.tanh(scores / self.cap)
+                    scores, derivative = self.cap * capped, 1 - capped**2
                 if (
                     penalty := self.positions.penalty(i, j, self.inputs.slopes, self.inputs.decay)
                 ) is not None:
-                    scores -= penalty.unflatten(1, scores.shape[1:3])
-                hidden = ~self.positions.visible(i, j)[:, None, None]
-                yield rows, columns, i, j, scores.masked_fill_(hidden, -torch.inf)
+                    scores -= penalty.unflatten(1, scores.shape[1:3]) / self.scale
+                if self.inputs.seed is not None:
+                    kept = kept_weights(self.inputs.seed, self.dropout, batch, heads, i, j)
+                    factors = kept.view(scores.shape).to(self.dtype) / (1 - self.dropout)
+                scores.masked_fill_(~self.positions.visible(i, j)[:, None, None], -torch.inf)
+                yield _Tile(rows, columns, i, j, scores, derivative, factors)
+
+
+def _times(x: Tensor, factor: Tensor | None) -> Tensor:
+    return x if factor is None else x * factor
 
 
 def _no_autocast(device: torch.device) -> contextlib.AbstractContextManager[object]:
@@ -101,51 +123,56 @@ def _no_autocast(device: torch.device) -> contextlib.AbstractContextManager[obje
 
 # %% ../../nbs/attn/327_tiled.ipynb #c9
 def forward(
-    pattern: Pattern, inputs: Inputs, scale: float, keep_lse: bool = True
+    pattern: Pattern, inputs: Inputs, scalars: Scalars, keep_lse: bool = True
 ) -> tuple[Tensor, Tensor | None]:
-    "The output, and each row's log-sum-exp as [batch, heads, queries]. A scale of 0 means the default."
+    "The output, and each row's log-sum-exp over the scale, as [batch, heads, queries]."
     with _no_autocast(inputs.q.device):
-        tiles = _Tiles(pattern, inputs, scale)
+        tiles = _Tiles(pattern, inputs, scalars)
         row_max = tiles.q.new_full((*tiles.q.shape[:4], 1), torch.finfo(tiles.dtype).min)
         row_sum, out = torch.zeros_like(row_max), row_max.new_zeros((*row_max.shape[:4], tiles.v.shape[4]))
-        for rows, columns, _, _, scores in tiles:
+        for rows, columns, _, _, scores, _, factors in tiles:
             new_max = torch.maximum(row_max[..., rows, :], scores.amax(dim=-1, keepdim=True))
-            weights, rescale = (scores - new_max).exp(), (row_max[..., rows, :] - new_max).exp()
+            weights, rescale = (((x - new_max) * tiles.scale).exp() for x in (scores, row_max[..., rows, :]))
             row_sum[..., rows, :] = row_sum[..., rows, :] * rescale + weights.sum(dim=-1, keepdim=True)
-            out[..., rows, :] = out[..., rows, :] * rescale + weights @ tiles.v[..., columns, :]
+            out[..., rows, :] = (
+                out[..., rows, :] * rescale + _times(weights, factors) @ tiles.v[..., columns, :]
+            )
             row_max[..., rows, :] = new_max
         empty = row_sum == 0
-        lse = (row_max + row_sum.log()).masked_fill(empty, torch.inf)[..., 0].flatten(1, 2)
+        lse = (row_max + row_sum.log() / tiles.scale).masked_fill(empty, torch.inf)[..., 0].flatten(1, 2)
         return tiles.ungrouped(out / row_sum.masked_fill(empty, 1)), lse if keep_lse else None
 
 
 def backward(
     pattern: Pattern,
     inputs: Inputs,
-    scale: float,
+    scalars: Scalars,
     out: Tensor,
     lse: Tensor,
     grad: Tensor,
+    grad_lse: Tensor | None,
     wanted: tuple[bool, bool],
 ) -> Gradients:
     "The gradients of q, k and v, and those of slopes and decay where `wanted`."
     with _no_autocast(inputs.q.device):
-        tiles = _Tiles(pattern, inputs, scale)
+        tiles = _Tiles(pattern, inputs, scalars)
         q, k, v, grad = tiles.q, tiles.k, tiles.v, tiles.grouped(grad)
-        lse, mean = lse.view(*q.shape[:4], 1), (grad * tiles.grouped(out)).sum(dim=-1, keepdim=True)
+        lse, delta = lse.view(*q.shape[:4], 1), (grad * tiles.grouped(out)).sum(dim=-1, keepdim=True)
+        if grad_lse is not None:
+            delta -= grad_lse.reshape(lse.shape) / tiles.scale
         dq, dk, dv = (torch.zeros_like(x) for x in (q, k, v))
         dslopes, ddecay = (q.new_zeros(inputs.q.shape[2]) if want else None for want in wanted)
-        for rows, columns, i, j, scores in tiles:
-            weights = (scores - lse[..., rows, :]).exp()
-            dscores = weights * (grad[..., rows, :] @ v[..., columns, :].mT - mean[..., rows, :])
+        distances = (dslopes, tiles.positions.ticks_apart), (ddecay, tiles.positions.seconds_apart)
+        for rows, columns, i, j, scores, derivative, factors in tiles:
+            weights = ((scores - lse[..., rows, :]) * tiles.scale).exp()
+            dweights = _times(grad[..., rows, :] @ v[..., columns, :].mT, factors)
+            dscores = weights * (dweights - delta[..., rows, :])
+            for drate, apart in distances:
+                if drate is not None:
+                    drate -= (dscores.flatten(1, 2) * apart(i, j, tiles.dtype)[:, None]).sum(dim=(0, 2, 3))
+            dscores, weights = _times(dscores, derivative), _times(weights, factors)
             dq[..., rows, :] += dscores @ k[..., columns, :]
             dk[..., columns, :] += (dscores.mT @ q[..., rows, :]).sum(dim=2, keepdim=True)
             dv[..., columns, :] += (weights.mT @ grad[..., rows, :]).sum(dim=2, keepdim=True)
-            for drate, apart in (
-                (dslopes, tiles.positions.ticks_apart),
-                (ddecay, tiles.positions.seconds_apart),
-            ):
-                if drate is not None:
-                    drate -= (dscores.flatten(1, 2) * apart(i, j, tiles.dtype)[:, None]).sum(dim=(0, 2, 3))
         dq, dk, dv = (tiles.ungrouped(x) for x in (dq * tiles.scale, dk * tiles.scale, dv))
         return dq, dk, dv, dslopes, ddecay

@@ -36,7 +36,7 @@ _PEERS = ("sdpa", "flash2", "cudnn")
 
 def _as_operator(problem: Problem, backend: str) -> Attend:
     key = problem.sparsity.pattern.key
-    return lambda q, k, v: attention_op(q, k, v, None, None, None, None, key, 0.0, backend)[0]
+    return lambda q, k, v: attention_op(q, k, v, *[None] * 7, key, [], 0.0, 0.0, 0.0, backend)[0]
 
 
 def _call_case(name: str, seq: int, device: torch.device, settings: Settings) -> Case:

@@ -55,7 +55,7 @@ def _masked_sdpa(
     dtype: torch.dtype,
     bias: Tensor | None,
     backend: SDPBackend = SDPBackend.EFFICIENT_ATTENTION,
-) -> Attend:
+) -> Callable[..., Tensor]:
     "SDPA with its mask in the additive form, which it would otherwise make at every call."
     mask = torch.zeros(visible.shape, dtype=dtype, device=visible.device).masked_fill_(~visible, -torch.inf)
     if bias is not None:
@@ -81,7 +81,11 @@ def full_mask(
 
 # %% ../../nbs/bench/862_peers.ipynb #c6
 def chunks(
-    workload: Workload, sparsity: Sparsity, device: torch.device, slopes: Tensor | None = None
+    workload: Workload,
+    sparsity: Sparsity,
+    device: torch.device,
+    slopes: Tensor | None = None,
+    dropout: float = 0.0,
 ) -> Attend:
     batch, seq = workload.batch, workload.seq
     tile = 64 if sparsity.bands[0][1] <= 128 or len(sparsity.bands) > 1 else 128
@@ -94,7 +98,7 @@ def chunks(
     j = starts + torch.cat([torch.arange(-far, tile - near, device=device) for near, far in bands])
     visible = (sparsity.sees(i, j) & (j >= 0)).repeat(batch, 1, 1, 1)
     bias = _distance_bias(slopes, i[:1], j[:1])
-    fused = _masked_sdpa(visible, getattr(torch, workload.dtype), bias)
+    fused = partial(_masked_sdpa(visible, getattr(torch, workload.dtype), bias), dropout_p=dropout)
 
     def in_reach(x: Tensor) -> Tensor:
         x = pad(x, (0, 0, 0, 0, reach, spare))
@@ -158,7 +162,8 @@ def flex(
 # %% ../../nbs/bench/862_peers.ipynb #c12
 def make_peer(name: str, workload: Workload, sparsity: Sparsity, device: torch.device) -> Attend:
     "Any peer but `cudnn-window`, which is no function of PyTorch tensors."
-    if builder := {"sdpa-chunks": chunks, "sdpa-mask": full_mask, "flex": flex}.get(name):
+    builders: dict[str, Callable[..., Attend]] = {"sdpa-chunks": chunks, "sdpa-mask": full_mask, "flex": flex}
+    if builder := builders.get(name):
         return builder(workload, sparsity, device)
     if name == "flash2" and workload.pattern == "window":
         seq, window = workload.seq, {"window_size_left": workload.keys - 1, "window_size_right": 0}

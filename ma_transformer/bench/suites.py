@@ -25,6 +25,7 @@ from .machine import describe, measure_ceilings, pick_device
 from .mhc import mhc_cases
 from .read import read_cases
 from .results import Results, read_results, rotate
+from .shapes import shapes_cases
 from .stream import stream_cases
 from .tables import case_text, number
 from .timing import Clock
@@ -41,6 +42,7 @@ SUITES: dict[str, Suite] = {
     "int4": int4_cases,
     "moe": moe_cases,
     "stream": stream_cases,
+    "shapes": shapes_cases,
 }
 
 # %% ../../nbs/bench/884_suites.ipynb #c6

@@ -4,9 +4,10 @@
 
 # %% auto #0
 __all__ = ['quantize_weights', 'dequantize_weights', 'reference_quantized_linear', 'quantize_weights_moe', 'QuantizedLinear',
-           'MoEINT4', 'last_int4_kernel', 'run_dlinoss', 'reference_dlinoss', 'project_dlinoss', 'DampedLinOSSLayer',
-           'DampedLinOSSBlock', 'DampedLinOSSBackbone', 'DampedLinOSSClassifier', 'mhc_forward_pre',
-           'mhc_backward_manual', 'mhc_sinkhorn', 'mhc_post', 'HyperConnection', 'last_mhc_backend']
+           'MoEINT4', 'quantize_model', 'save_quantized', 'load_quantized', 'last_int4_kernel', 'run_dlinoss',
+           'reference_dlinoss', 'project_dlinoss', 'DampedLinOSSLayer', 'DampedLinOSSBlock', 'DampedLinOSSBackbone',
+           'DampedLinOSSClassifier', 'mhc_forward_pre', 'mhc_backward_manual', 'mhc_sinkhorn', 'mhc_post',
+           'HyperConnection', 'last_mhc_backend']
 
 # %% ../../nbs/blocks/400_api.ipynb #c2
 from ma_transformer.blocks.int4.format import (
@@ -16,6 +17,7 @@ from ma_transformer.blocks.int4.format import (
     reference_quantized_linear,
 )
 from .int4.layers import MoEINT4, QuantizedLinear
+from .int4.models import load_quantized, quantize_model, save_quantized
 from .int4.product import last_int4_kernel
 from ma_transformer.blocks.linoss.layers import (
     DampedLinOSSBackbone,
@@ -37,6 +39,9 @@ _all_ = [
     "quantize_weights_moe",
     "QuantizedLinear",
     "MoEINT4",
+    "quantize_model",
+    "save_quantized",
+    "load_quantized",
     "last_int4_kernel",
     "run_dlinoss",
     "reference_dlinoss",

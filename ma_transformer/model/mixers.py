@@ -83,7 +83,8 @@ class Attention(Mixer):
     def mix(self, parts: Sequence[Tensor], context: Context) -> Tensor:
         layer = self.attention
         q, k, v = (part.view(*part.shape[:2], layer.heads, layer.dim) for part in parts)
-        return attention(q, k, v, layer.pattern, backend=layer.backend, **self._options(context)).flatten(2)
+        out: Tensor = attention(q, k, v, layer.pattern, backend=layer.backend, **self._options(context))
+        return out.flatten(2)
 
     def _options(self, context: Context) -> dict[str, Any]:
         return {

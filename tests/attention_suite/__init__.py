@@ -6,5 +6,5 @@ Each class takes a `backend` fixture. tests/python runs them on the CPU, and tes
 import pytest
 
 pytest.register_assert_rewrite(
-    *(f"{__name__}.{name}" for name in ("edge_cases", "manners", "parity", "tools"))
+    *(f"{__name__}.{name}" for name in ("edge_cases", "manners", "options", "parity", "tools"))
 )

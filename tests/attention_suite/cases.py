@@ -1,7 +1,7 @@
 """The one table of attention cases, and seeded random ones beside it."""
 
 import random
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -29,6 +29,11 @@ class Case:
     slopes: bool = False
     decay: bool = False
     scale: float | None = None
+    key_mask: str | None = None  # "left" or "right" padding, "holes", or holes that are "shared"
+    query_times: str | None = None  # like times
+    dropout: float = 0.0
+    softcap: float | None = None
+    return_lse: bool = False
     layouts: tuple[str, ...] = ("contiguous",) * 4  # of q, k, v and the upstream gradient
     seed: int = 0
 
@@ -58,12 +63,25 @@ class Case:
         if self.times:
             gaps = (per_key(self.times) ** 7 * 8 * MEAN_GAP).long() // 1000 * 1000  # bursts, with ties
             options["times"] = 1_700_000_000 * 10**9 + gaps.cumsum(-1)
-            if self.segments in ("shared", self.times):  # the clock starts again in each segment
+            if (
+                self.segments in ("shared", self.times) and not self.query_times
+            ):  # the clock starts again in each segment
                 options["times"] -= runs * 10**12
         if self.slopes:
             options["slopes"] = 0.1 * torch.rand(self.heads, generator=rng) - 0.01
         if self.decay:
             options["decay"] = 50 * torch.rand(self.heads, generator=rng) - 5
+        if self.key_mask in ("left", "right"):
+            shown = torch.arange(self.keys) >= torch.randint(self.keys, (self.batch, 1), generator=rng)
+            options["key_mask"] = shown if self.key_mask == "left" else shown.flip(1)
+        elif self.key_mask:
+            options["key_mask"] = per_key(self.key_mask) < 0.7
+        if self.query_times:  # some are tied with keys, and some come before the first or after the last
+            shape = (queries,) if self.query_times == "shared" else (self.batch, queries)
+            near = options["times"].flatten()[torch.randint(self.keys, shape, generator=rng)]
+            steps = torch.tensor([0, 0, -1, 1, 2 * MEAN_GAP, -9 * MEAN_GAP])
+            options["query_times"] = (near + steps[torch.randint(6, shape, generator=rng)]).sort().values
+        options |= {name: x for name in ("dropout", "softcap", "return_lse") if (x := getattr(self, name))}
         return tensors, options
 
 
@@ -111,9 +129,36 @@ def table(keys, unit):
             "segment_length": keys // 3,
         }
         cases.append(Case(f"{name}-options", pattern, keys, queries=keys - 23, kv_heads=1, **options))
-    window = named["window"]
+        options |= {
+            "key_mask": "holes",
+            "query_times": "each",
+            "dropout": 0.2,
+            "softcap": 2.0,
+            "return_lse": True,
+        }
+        queries = keys + 31 if len(cases) % 2 else keys // 3
+        cases.append(Case(f"{name}-all", pattern, keys, queries=queries, kv_heads=1, **options))
+    window, few = named["window"], {"keys": 4 * keys, "heads": 6, "kv_heads": 2, "return_lse": True}
+    biased = {"times": "each", "segments": "each", "slopes": True, "decay": True, "segment_length": keys}
     return [
         *cases,
+        Case("padded_left", CAUSAL, keys, key_mask="left"),
+        Case("padded_right", named["two_strides"], keys, key_mask="right"),
+        Case("shared_holes", window, keys // 2, queries=keys, key_mask="shared"),
+        Case("two_clocks", window, keys, queries=2 * keys, times="shared", query_times="each"),
+        Case("two_clocks_timed", named["timed"], keys, times="each", query_times="shared", slopes=True),
+        Case("dropout", named["two_strides"], keys, dropout=0.3),
+        Case("softcap", window, keys, softcap=1.5),
+        Case("wide_softcap", window, keys, softcap=1000.0),
+        Case("lse", window, keys, return_lse=True),
+        Case("decoding", CAUSAL, queries=1, **few),
+        Case("decoding_padded", CAUSAL, queries=1, dim=64, key_mask="left", softcap=3.0, **few),
+        Case("decoding_union", named["longformer"], queries=1, dim=20, **few),
+        Case("decoding_window", window, queries=1, key_mask="holes", **biased, **few),
+        Case("decoding_timed", named["timed"], queries=2, **biased, **few),
+        Case("few_queries", CAUSAL, queries=4, dim=128, slopes=True, **few),
+        Case("few_queries_two_clocks", CAUSAL, queries=3, query_times="each", **biased, **few),
+        Case("few_queries_dropout", mt.Dense(), queries=20, dropout=0.1, **few),
         Case("slopes", window, keys, slopes=True),
         Case("decay", window, keys, times="shared", decay=True),
         Case("shared_segments", named["timed"], keys, times="each", segments="shared"),
@@ -171,7 +216,7 @@ def random_case(seed, longest, dims):
     times = rng.choice(["shared", "each"]) if decay or pattern.needs_times else None
     segments = rng.choice([None, None, "shared", "each"])
     kv_heads, dim = rng.randint(1, 2), rng.choice(dims)
-    return Case(
+    case = Case(
         f"seed_{seed}",
         pattern,
         keys,
@@ -189,4 +234,17 @@ def random_case(seed, longest, dims):
         scale=rng.choice([None, None, 0.125]),
         layouts=tuple(rng.choice(["contiguous", rng.choice(LAYOUTS)]) for _ in range(4)),
         seed=seed,
+    )
+    if rng.random() < 0.4:
+        return case
+    query_times = rng.choice([None, "shared", "each"])
+    return replace(
+        case,
+        queries=rng.choice([case.queries, rng.randint(1, keys + 70 if query_times else min(keys, 4))]),
+        times=times or query_times,
+        query_times=query_times,
+        key_mask=rng.choice([None, None, "left", "right", "holes", "shared"]),
+        dropout=rng.choice([0.0, 0.0, 0.25]),
+        softcap=rng.choice([None, None, 3.0]),
+        return_lse=rng.random() < 0.5,
     )

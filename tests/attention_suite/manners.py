@@ -45,6 +45,17 @@ BAD_ARGUMENTS = [  # how to spoil q, k, v of shape [2, 6, 4, 8]; what the messag
     (lambda x: {"decay": x.new_ones(4)}, r"^decay needs times"),
     (lambda x: {"scale": float("nan")}, r"^scale must be finite"),
     (lambda x: {"scale": x.new_ones(())}, r"^scale must be a number"),
+    (lambda x: {"key_mask": TICKS.to(x.device)}, r"^key_mask must be bool"),
+    (lambda x: {"key_mask": TICKS.to(x.device, torch.uint8)}, r"^key_mask must be bool"),
+    (lambda x: {"key_mask": TICKS[:5].to(x.device) > 0}, r"^key_mask must have shape \[2, 6\]"),
+    (lambda x: {"query_times": TICKS.to(x.device)}, r"^query_times needs times"),
+    (lambda x: {"times": TICKS.to(x.device), "query_times": TICKS.to(x)}, r"^query_times must be int64"),
+    (
+        lambda x: {"times": TICKS.to(x.device), "query_times": TICKS[:2].to(x.device)},
+        r"^query_times must have shape",
+    ),
+    *((lambda x, p=p: {"dropout": p}, r"^dropout must be") for p in (-0.1, 1, float("nan"), "0.1", None)),
+    *((lambda x, cap=cap: {"softcap": cap}, r"^softcap must be") for cap in (0, -1, float("inf"), "1")),
 ]
 
 
@@ -54,6 +65,17 @@ def every_option(backend, seq, heads=2):
         "segments": backend.tensor(torch.arange(seq) // 13),
         "slopes": backend.tensor(torch.linspace(0.1, 0.3, heads)),
         "decay": backend.tensor(torch.linspace(1, 5, heads)),
+    }
+
+
+def more_options(backend, queries, keys):
+    """To go with `every_option`."""
+    return {
+        "key_mask": backend.tensor(torch.arange(keys) % 5 != 1),
+        "query_times": backend.tensor((torch.linspace(-1, keys, queries) * keys * 10**6).long()),
+        "dropout": 0.2,
+        "softcap": 1.5,
+        "return_lse": True,
     }
 
 
@@ -147,19 +169,35 @@ class Manners:
         assert counter.frame_count == 1
 
     @pytest.mark.heavy
-    def test_opcheck(self, backend):
+    def test_compiles_with_every_option_and_any_window(self, backend):
+        from torch._dynamo.testing import CompileCounterWithBackend
+
+        def attend(q, k, v, before, **options):
+            pattern = (mt.Window(before) | mt.Global(1)) & mt.Causal()
+            return mt.attention(q, k, v, pattern, backend=backend.name, **options)
+
+        torch.compiler.reset()
+        counter = CompileCounterWithBackend("aot_eager")
+        compiled = torch.compile(attend, backend=counter, fullgraph=True)
+        tensors, options = (
+            backend.randn(3, 2, 20, 2, 8),
+            every_option(backend, 20) | more_options(backend, 20, 20),
+        )
+        for before in range(2, 13):
+            results = []
+            for run in (compiled, attend):
+                torch.manual_seed(before)
+                results.append(with_gradients(run, *tensors, before, **options))
+            assert_same(*results)
+        assert counter.frame_count == 2
+
+    @pytest.mark.heavy
+    @pytest.mark.parametrize("more", [False, True])
+    def test_opcheck(self, backend, more):
         q, k, v = (backend.randn(2, 2, 9, 8, seed=n).transpose(1, 2).requires_grad_() for n in range(3))
         times, segments, slopes, decay = every_option(backend, 9).values()
-        arguments = (
-            q,
-            k,
-            v,
-            times,
-            segments,
-            slopes.requires_grad_(),
-            decay,
-            mt.Window(3).key,
-            0.0,
-            backend.name,
-        )
+        key_mask, query_times = backend.tensor(torch.arange(9) != 4), times + 1
+        others = (key_mask, query_times, backend.tensor([7])) if more else (None, None, None)
+        arguments = q, k, v, times, segments, slopes.requires_grad_(), decay, *others
+        arguments += mt.Window(3).key, [], 0.0, 2.0 * more, 0.25 * more, backend.name
         torch.library.opcheck(torch.ops.ma_transformer.attention.default, arguments)

@@ -61,10 +61,18 @@ def with_gradients(attend, q, k, v, *pattern, grad=None, **options):
     leaves = {name: x.detach().requires_grad_() for name, x in leaves.items()}
     options |= {n: leaves[f"d{n}"] for n in ("slopes", "decay") if n in options}
     out = attend(leaves["dq"], leaves["dk"], leaves["dv"], *pattern, **options)
+    out, *lse = out if options.get("return_lse") else (out,)
+    grad = torch.ones_like(out) if grad is None else grad
     gradients = torch.autograd.grad(
-        out, list(leaves.values()), torch.ones_like(out) if grad is None else grad
+        [out, *lse], list(leaves.values()), [grad, *(grad[..., 0].to(x.dtype) for x in lse)]
     )
-    return {"out": out.detach()} | dict(zip(leaves, gradients, strict=True))
+    results = {"out": out.detach()} | ({"lse": lse[0].detach()} if lse else {})
+    return results | dict(zip(leaves, gradients, strict=True))
+
+
+def same_dropout(seed=0x2B7E151628AED2A6):
+    """Every call gets this seed, whichever device's generator it would draw from."""
+    return mock.patch.object(torch, "randint", lambda *_, device: torch.tensor([seed], device=device))
 
 
 def assert_by_position(actual, expected, name="out", rtol=0.0, atol=0.0):
@@ -80,7 +88,7 @@ def assert_same(actual, expected, exact=True):
     """Two results of `with_gradients` are bit-equal or, if not `exact`, equal but for rounding."""
     for name, x in actual.items():
         assert x.shape == expected[name].shape, name
-        size = max(1.0, expected[name].abs().max().item()) if x.numel() else 1.0
+        size = max(1.0, expected[name].nan_to_num(neginf=0).abs().max().item()) if x.numel() else 1.0
         atol = 0 if exact else size * (2e-5 if x.dtype.itemsize > 2 else 4 * torch.finfo(x.dtype).eps)
         torch.testing.assert_close(
             x.double(), expected[name].double(), rtol=0, atol=atol, msg=lambda m, name=name: f"{name}: {m}"

@@ -6,7 +6,8 @@ import pytest
 import torch
 from attention_suite import cases
 from attention_suite.edge_cases import EdgeCases
-from attention_suite.manners import Manners, every_option
+from attention_suite.manners import Manners, every_option, more_options
+from attention_suite.options import Options
 from attention_suite.parity import check_no_look_ahead, check_parity
 from attention_suite.tools import DTYPES, Backend, assert_same, with_gradients
 
@@ -23,6 +24,13 @@ TABLE = [
     for n, case in enumerate(cases.table(keys=450, unit=24))
 ]
 EVERY_OPTION = {"times": "each", "segments": "each", "slopes": True, "decay": True, "segment_length": 500}
+MORE_OPTIONS = {
+    "key_mask": "holes",
+    "query_times": "each",
+    "dropout": 0.2,
+    "softcap": 2.0,
+    "return_lse": True,
+}
 LONG = [
     cases.Case(f"{name}-dim_{dim}", cases.patterns(keys, 64)[name], keys, batch=1, dim=dim, **options)
     for name, keys, dim, options in [
@@ -37,6 +45,9 @@ LONG = [
         ("bigbird", 1025, 64, EVERY_OPTION),
         ("timed_union", 1100, 128, EVERY_OPTION),
         ("timed_union", 600, 256, EVERY_OPTION),
+        *(("window", 900, dim, EVERY_OPTION | MORE_OPTIONS) for dim in (32, 64, 128, 256)),
+        *(("causal", 4100, dim, {"queries": 1, "heads": 8, "kv_heads": 2}) for dim in (24, 72, 128, 256)),
+        *(("dense", 2500, dim, {"queries": 70, "key_mask": "left"}) for dim in (32, 64)),
     ]
 ]
 
@@ -53,6 +64,10 @@ def _faults_surface_in_the_test_that_made_them():
 
 
 class TestEdgeCases(EdgeCases):
+    pass
+
+
+class TestOptions(Options):
     pass
 
 
@@ -156,7 +171,7 @@ def test_work_is_queued_on_the_current_stream():
 @pytest.mark.heavy
 def test_no_call_waits_for_the_gpu():
     problem = (*CUDA.ramp(200, dtype=torch.bfloat16), mt.BigBird(4, block=16) | mt.TimeWindow("1s"))
-    options = every_option(CUDA, 200, heads=1)
+    options = every_option(CUDA, 200, heads=1) | more_options(CUDA, 200, 200)
     with_gradients(CUDA, *problem, **options)  # loading a kernel for the first time may wait
     torch.cuda._sleep(1_000_000_000)
     slept = torch.cuda.current_stream().record_event()
@@ -192,3 +207,31 @@ def test_cuda_graph_capture(name):
     )  # reuses any host memory let go
     graph.replay()
     assert_same(captured, with_gradients(CUDA, *tensors, pattern, **options))
+
+
+@pytest.mark.heavy
+def test_dropout_draws_anew_at_each_replay():
+    q, k = CUDA.randn(2, 1, 32, 1, 32)
+    identity = CUDA.tensor(torch.eye(32))[None, :, None]
+    side, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        with_gradients(CUDA, q, k, identity, dropout=0.5)
+    with torch.cuda.graph(graph, stream=side):
+        captured = with_gradients(CUDA, q, k, identity, dropout=0.5)
+    masks = []
+    for _ in range(2):
+        graph.replay()
+        masks.append(captured["out"] != 0)
+        torch.testing.assert_close(captured["dv"][0, :, 0, 0], captured["out"][0, :, 0].sum(dim=0))
+    assert not torch.equal(*masks)
+
+
+@pytest.mark.heavy
+def test_a_layer_decodes_through_its_cache():
+    layer = mt.MultiheadAttention(128, 4, mt.Window(200) | mt.TimeWindow(500), kv_heads=2).cuda()
+    x, times, cache = CUDA.randn(2, 600, 128), CUDA.tensor(torch.arange(600) * 2), mt.KeyValueCache()
+    with torch.no_grad():
+        steps = [layer(x[:, n, None], cache=cache, times=times[n, None]) for n in range(600)]
+        torch.testing.assert_close(torch.cat(steps, dim=1), layer(x, times=times))
+    assert len(cache) < 520

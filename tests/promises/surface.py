@@ -48,7 +48,7 @@ RESULTS = (
 OPERATORS = {f"__{name}__" for name in ("call", "len", "iter", "getitem", "or", "and", "dlpack")}
 # These have no underscore only because other modules of the package, or PyTorch, use them.
 INTERNAL = {
-    mt.Pattern: {"key", "pieces", "key_ranges", "check_length"},
+    mt.Pattern: {"key", "key_template", "pieces", "key_ranges", "check_length"},
     mt.Forecaster: {"network", "scales", "target", "own", "attrs"},
     mt.Signal: {"parity"},
     Features: {

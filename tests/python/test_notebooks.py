@@ -69,7 +69,7 @@ torch.testing.assert_close(traced(x), expected)
 @pytest.mark.heavy
 def test_running_a_notebook_leaves_the_operators_of_the_package():
     pytest.importorskip("nbdev")
-    paths = [path for path, code in CODE.items() if "define_operator(" in "".join(code)]
+    paths = [path for path, code in CODE.items() if re.search(r"define_\w*operator\(", "".join(code))]
     command = [sys.executable, "-c", RUN_BESIDE_THE_PACKAGE, *paths]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert len(paths) >= 5 and result.returncode == 0, result.stderr

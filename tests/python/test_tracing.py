@@ -37,3 +37,8 @@ def test_no_tangent_is_dropped(layer):
     x = torch.randn(1, 6, 8)
     with torch.no_grad(), forward_ad.dual_level(), pytest.raises(NotImplementedError):
         layer(forward_ad.make_dual(x, x))
+
+
+def test_vmap_is_refused_by_name(layer):
+    with pytest.raises(RuntimeError, match=r"does not run under torch\.func's transforms, such as vmap"):
+        torch.vmap(layer)(torch.randn(2, 1, 6, 8))

@@ -11,7 +11,14 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from ...engine import borrow, define_operator, execution, ma_core, needs_operator
+from ma_transformer.engine import (
+    borrow,
+    define_operator,
+    execution,
+    ma_core,
+    needs_operator,
+    refuse_transforms,
+)
 
 # %% ../../../nbs/blocks/linoss/438_native.ipynb #c4
 def _packed(signal: Tensor) -> Tensor:
@@ -123,6 +130,7 @@ def scan_pairs(
     variant: int, a: Tensor, g: Tensor, h: Tensor, starts: Tensor | None, state: Tensor | None, bu: Tensor
 ) -> tuple[Tensor, Tensor]:
     "The filter's output and last state. `bu` is [steps, batch, modes, 2]; `starts`, uint8 [steps, batch]."
+    refuse_transforms("D-LinOSS, but for backend='torch',")
     run: Any = _forward_op if needs_operator(bu) else _Eager.apply
     result: tuple[Tensor, Tensor] = run(variant, a, g, h, starts, state, bu)
     return result

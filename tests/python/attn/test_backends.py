@@ -6,9 +6,10 @@ import pytest
 import torch
 from attention_suite import cases
 from attention_suite.edge_cases import EdgeCases
-from attention_suite.manners import Manners, every_option
+from attention_suite.manners import Manners, every_option, more_options
+from attention_suite.options import Options
 from attention_suite.parity import check_no_look_ahead, check_parity
-from attention_suite.tools import DTYPES, Backend, with_gradients
+from attention_suite.tools import DTYPES, Backend, same_dropout, with_gradients
 
 import ma_transformer as mt
 
@@ -24,6 +25,10 @@ def backend(request):
 
 
 class TestEdgeCases(EdgeCases):
+    pass
+
+
+class TestOptions(Options):
     pass
 
 
@@ -72,6 +77,19 @@ def test_gradcheck(backend, name):
         return backend(q, k, v, pattern, slopes=slopes, decay=decay, **options)
 
     assert torch.autograd.gradcheck(attend, leaves, fast_mode=backend != ENGINES[0])
+
+
+def test_gradcheck_with_every_option(backend):
+    options = every_option(backend, 18) | more_options(backend, 21, 18)
+    q, (k, v) = backend.randn(1, 21, 2, 3), backend.randn(2, 1, 18, 1, 3, seed=1)
+    leaves = [x.double().requires_grad_() for x in (q, k, v, options.pop("slopes"), options.pop("decay"))]
+
+    def attend(q, k, v, slopes, decay):
+        out, lse = backend(q, k, v, mt.Window(6), slopes=slopes, decay=decay, **options)
+        return out, lse.clamp(min=-1e3)
+
+    with same_dropout():
+        assert torch.autograd.gradcheck(attend, leaves, fast_mode=backend != ENGINES[0])
 
 
 @pytest.mark.heavy

@@ -9,7 +9,7 @@ import torch
 from torch._subclasses import FakeTensorMode
 
 import ma_transformer as mt
-from ma_transformer.attn.arguments import Positions
+from ma_transformer.attn.arguments import Inputs, Positions
 from ma_transformer.attn.tiled import live_tiles
 
 
@@ -66,14 +66,37 @@ def test_exported_and_traced_layers_still_attend():
 
 def test_the_torch_back_end_visits_only_tiles_that_it_needs():
     seq = 128 * 100
-    times, segments = torch.arange(seq), torch.arange(seq) // 256
-    for positions, tiles in [
-        (Positions(mt.Window(127), None, None), 199),
-        (Positions(mt.TimeWindow(127), times, None), 199),
-        (Positions(mt.Dense(), None, segments), 200),
-        (Positions(mt.Global(1) & mt.Causal(), None, None), 100),
+    x = torch.empty(1, seq, 1, 1)
+    for pattern, options, tiles in [
+        (mt.Window(127), {}, 199),
+        (mt.TimeWindow(127), {"times": torch.arange(seq)}, 199),
+        (mt.Dense(), {"segments": torch.arange(seq) // 256}, 200),
+        (mt.Global(1) & mt.Causal(), {}, 100),
     ]:
-        assert sum(map(len, live_tiles(positions, seq, seq).values())) == tiles
+        assert sum(map(len, live_tiles(Positions(pattern, Inputs(x, x, x, **options))).values())) == tiles
+
+
+class Odd(mt.Window):
+    def sees(self, i, j, age=None):
+        return (j <= i) & (j % 2 == 1)
+
+
+class Causal(mt.Pattern):  # not the built-in one
+    def sees(self, i, j, age=None):
+        return (i - j) % 130 == 0
+
+
+@pytest.mark.parametrize(
+    "pattern", [Odd(3), Causal(), Causal() | mt.Window(2)], ids=["child", "namesake", "union"]
+)
+def test_a_users_pattern_runs_on_torch_and_is_refused_by_the_engine(pattern):
+    q, k, v = torch.randn(3, 1, 300, 1, 4)
+    heads_first = (x.transpose(1, 2) for x in (q, k, v))
+    expected = torch.nn.functional.scaled_dot_product_attention(*heads_first, pattern.mask(300))
+    torch.testing.assert_close(mt.attention(q, k, v, pattern, backend="torch"), expected.transpose(1, 2))
+    assert pattern.nnz(300) == pattern.mask(300).sum()
+    with pytest.raises(ValueError, match=r"not a built-in pattern.*backend='torch'"):
+        mt.attention(q[:, :2], k[:, :2], v[:, :2], pattern)
 
 
 MILLION_TICKS = """
