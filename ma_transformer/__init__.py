@@ -6,19 +6,11 @@ __version__ = "0.1.0"
 # %% auto #0
 __all__ = ['MACoreAttention', 'MACoreAttentionFunction', 'SparseAttention', 'create_attention_layer', 'pytorch_to_ma_core',
            'ma_core_to_pytorch', 'weights_by_lag', 'attention', 'backends', 'last_backend', 'MultiheadAttention',
-<<<<<<< HEAD
-           'reference_attention', 'Pattern', 'Dense', 'Causal', 'Window', 'Dilated', 'TimeWindow', 'BlockSparse',
-           'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks', 'convert_ticks', 'open_ticks', 'inspect_ticks',
-           'resample', 'regular_hours', 'simulate_ticks', 'split', 'walk_forward', 'ModelConfig', 'Signal', 'Target',
-           'fit', 'fit_features', 'load', 'Forecaster', 'Stream', 'Feed', 'evaluate', 'baselines', 'backtest', 'Quote',
-           'to_hftbacktest', 'audit']
-=======
            'KeyValueCache', 'register_transformers', 'reference_attention', 'Pattern', 'Dense', 'Causal', 'Window',
            'Dilated', 'TimeWindow', 'BlockSparse', 'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks',
            'convert_ticks', 'open_ticks', 'inspect_ticks', 'resample', 'regular_hours', 'simulate_ticks', 'split',
            'walk_forward', 'ModelConfig', 'Signal', 'Target', 'fit', 'fit_features', 'load', 'Forecaster', 'Stream',
-           'evaluate', 'baselines', 'backtest', 'audit']
->>>>>>> 588cabb (feat(attn): padding, two clocks, dropout, a soft cap, the log-sum-exp, a cache and Hugging Face models)
+           'Feed', 'evaluate', 'baselines', 'backtest', 'Quote', 'to_hftbacktest', 'audit']
 
 # %% ../nbs/developing/930_api.ipynb #c3
 from .attn.cache import KeyValueCache
