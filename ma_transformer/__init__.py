@@ -10,7 +10,7 @@ __all__ = ['MACoreAttention', 'MACoreAttentionFunction', 'SparseAttention', 'cre
            'Dilated', 'TimeWindow', 'BlockSparse', 'Global', 'Longformer', 'BigBird', 'Financial', 'read_ticks',
            'convert_ticks', 'open_ticks', 'inspect_ticks', 'resample', 'regular_hours', 'simulate_ticks', 'split',
            'walk_forward', 'ModelConfig', 'Signal', 'Target', 'fit', 'fit_features', 'load', 'Forecaster', 'Stream',
-           'Feed', 'evaluate', 'baselines', 'backtest', 'Quote', 'to_hftbacktest', 'audit']
+           'Feed', 'evaluate', 'compare', 'baselines', 'backtest', 'Quote', 'to_hftbacktest', 'audit']
 
 # %% ../nbs/developing/930_api.ipynb #c3
 from .attn.cache import KeyValueCache
@@ -85,6 +85,7 @@ from .readers.inspection import inspect_ticks
 from .readers.read import read_ticks
 from .research.audit import audit
 from .research.baselines import baselines
+from .research.compare import compare
 from .research.evaluate import evaluate
 from .research.inputs import fit_features
 from .stream.feed import Feed
@@ -114,6 +115,7 @@ _all_ = [
     "Stream",
     "Feed",
     "evaluate",
+    "compare",
     "baselines",
     "backtest",
     "Quote",

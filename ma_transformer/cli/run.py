@@ -16,6 +16,7 @@ from typer import Argument, Option
 
 from .common import Device, check_output, count_or_time, items, open_or_read, reads_ticks
 from ..data.simulate import simulate_ticks
+from ..features.targets import Target
 from ..files import write_together
 from ..model.config import ModelConfig
 from ..research.study import CHEAP_BASELINES, Study, run_study
@@ -32,6 +33,15 @@ def _config(text: str) -> ModelConfig:
         return ModelConfig.from_dict(ModelConfig().to_dict() | json.loads(text))
     except (ValueError, TypeError) as error:
         raise ValueError(f"--config must be a JSON object of ModelConfig's fields: {error}") from None
+
+
+def _target(labels: str, quantiles: str) -> dict[str, Any]:
+    column = labels.removeprefix("column:")
+    try:
+        shares = [float(share) for share in items(quantiles)]
+    except ValueError:
+        raise ValueError(f"--quantiles must be shares such as 0.1,0.9; got {quantiles!r}") from None
+    return {"labels": labels if column == labels else Target(column), "quantiles": shares}
 
 
 def _print_trading(study: Study) -> None:
@@ -77,8 +87,12 @@ def run(
     *,
     out: Annotated[Path, Option(help="The folder for the model, the metrics and the report.")],
     horizons: Annotated[str, Option(help="Counts of ticks, or times such as 500ms.")] = "10,50,100",
-    labels: Annotated[str, Option(help="change or classes; or deeplob or tlob, which leak.")] = "change",
+    labels: Annotated[
+        str, Option(help="change, classes, volatility or column:NAME; or deeplob or tlob, which leak.")
+    ] = "change",
+    quantiles: Annotated[str, Option(help="Quantiles to forecast too, such as 0.1,0.9.")] = "",
     features: Annotated[str, Option(help="Your own columns to use as inputs.")] = "",
+    drop: Annotated[str, Option(help="Inputs to leave out, such as flow,*@1024.")] = "",
     config: Annotated[str, Option(help='ModelConfig as JSON: {"width": 128, "layers": 3}.')] = "{}",
     epochs: Annotated[int | None, Option(help="The most passes; by default, set by the size.")] = None,
     batch_ticks: Annotated[
@@ -111,7 +125,8 @@ def run(
         raise ValueError("--simulate is for a run without files, and files are given")
     if reading and not files:
         raise ValueError(f"--{next(iter(reading)).replace('_', '-')} is for reading files, and none is given")
-    settings = {"config": _config(config), "device": join_processes(device), "labels": labels, "seed": seed}
+    settings = {"config": _config(config), "device": join_processes(device), "seed": seed}
+    settings |= _target(labels, quantiles) | {"drop": items(drop)}
     ticks: Any = open_or_read(files, reading) if files else simulate_ticks(simulate, seed)
     if process_rank()[0] == 0:
         print(f"{'Read' if files else 'Simulated'} {len(ticks):,} ticks.", flush=True)

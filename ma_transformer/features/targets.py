@@ -35,6 +35,7 @@ def squared_error(out: Tensor, y: Tensor) -> Tensor:
 class Change:
     "The change of the mid, in price units."
 
+    meaning = "the change of the mid that followed"
     link: str | None = "scaled"  # how the live stream decodes outputs: a name in csrc/stream/outputs.cpp
     odd: bool | None = True  # whether the values change sign in the mirror; None if that is not known
     in_units = True  # whether they are prices, which the network measures in the running unit
@@ -47,6 +48,11 @@ class Change:
     extra_outputs = 0  # that the network has for each horizon in training, beside the value
     prior = (0.35, 0.35, 0.15, 0.15)  # the weights of the blend's parts
     evidence = 0.5  # the negative log-likelihood that one unit of loss stands for
+
+    @property
+    def directional(self) -> bool:
+        "Whether a value is a move of the price, and so can be called down, flat or up."
+        return bool(self.odd and self.in_units)
 
     def values(self, ticks: pd.DataFrame, horizon: Horizon) -> Floats:
         "One number for each row; NaN where it is missing."
@@ -158,6 +164,7 @@ class Smoothed(Classes):
     "Classes of the change of a trailing mean, of `window` mids or else of a horizon's worth."
 
     leaks, link = True, None  # not to be served
+    meaning = "the difference of averages behind its label"
 
     def __init__(self, window: int | None) -> None:
         self.window = window
@@ -181,6 +188,7 @@ class Smoothed(Classes):
 # %% ../../nbs/features/270_targets.ipynb #30ab25d7
 class Volatility(Change):
     link, odd, tradable, suffixes = "positive", False, False, ("_vol",)
+    meaning = "the volatility of the mid that followed"
 
     def values(self, ticks: pd.DataFrame, horizon: Horizon) -> Floats:
         steps, ahead = np.r_[0, price_change(ticks, 1)[:-1]], rows_ahead(ticks, horizon)
@@ -224,6 +232,7 @@ class Column(Change):
 
     def __init__(self, target: Target) -> None:
         self.columns, self.odd = (target.column,), target.odd
+        self.meaning = f"the column {target.column}"
 
     def values(self, ticks: pd.DataFrame, horizon: Horizon) -> Floats:
         if (name := self.columns[0]) not in ticks:
@@ -257,6 +266,7 @@ class Quantiles(Change):
         self.suffixes = ("", *(f"_q{100 * share:g}" for share in quantiles))
         self.towards = (1.0,) * len(self.suffixes)
         for name in (
+            "meaning",
             "link",
             "odd",
             "in_units",
@@ -297,7 +307,7 @@ class Quantiles(Change):
         }
         if len(self.quantiles) > 1:
             scores["coverage"] = 1.0 * ((misses[:, 0] >= 0) & (misses[:, -1] <= 0))
-        return scores | {"pinball": (misses.clip(0) + (np.array(self.quantiles) - 1) * misses).mean(1)}
+        return scores | {"pinball_loss": (misses.clip(0) + (np.array(self.quantiles) - 1) * misses).mean(1)}
 
 # %% ../../nbs/features/270_targets.ipynb #0cbe40b7
 TARGETS = {

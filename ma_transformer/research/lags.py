@@ -37,6 +37,8 @@ def attention_by_lag(model: Forecaster, ticks: pd.DataFrame) -> pd.DataFrame:
     "One row for each lag that the pattern shows, and one column for each head, which adds up to 1."
     if not isinstance(model, Forecaster):
         raise TypeError(f"model must be what fit or load returned, not {type(model).__name__}")
+    if model.own:
+        return pd.DataFrame()
     ticks = check_ticks(ticks)
     session = session_starts(ticks).cumsum()
     ticks = ticks[session == np.bincount(session).argmax()].iloc[:_ROWS]

@@ -69,11 +69,14 @@ def _image(ax: Any, description: str) -> str:
 
 # %% ../../nbs/research/630_report.ipynb #32878707
 _MEANINGS = {
-    "no_change": "no_change forecasts that the price stays.",
+    "no_change": "no_change forecasts that the price stays, or else the target's usual value.",
     "imbalance": "imbalance uses only the sizes at the best bid and ask.",
     "ridge": "ridge is a linear fit to the model's own inputs.",
     "best_possible": "best_possible is no rival but a ceiling: it knows the simulator's rule.",
-    "r2": "r2 is the gain over forecasting no change.",
+    "r2": "r2 is the gain over forecasting no change, or else the target's mean.",
+    "pinball_loss": "below_q10 is the share of labels under the 10% quantile, and so on. pinball_loss is the "
+    "quantiles' error, in standard deviations of the label.",
+    "coverage": "coverage is the share of labels between the outermost quantiles.",
     "f1": "f1 and mcc score calls of down, flat and up.",
     "f1_majority": "f1_majority is what always calling the commonest class gets.",
     "f1_past_only": "f1_past_only is what a rule gets that uses the past alone.",
@@ -103,8 +106,7 @@ def _horizon_meaning(study: Study) -> str:
 
 # %% ../../nbs/research/630_report.ipynb #029443b9
 def _scores(study: Study) -> Iterator[str]:
-    leaky = study.model.target.leaks
-    target = "the difference of averages behind its label" if leaky else "the change of the mid that followed"
+    target = study.model.target.meaning
     yield _text("h2", "Scores on the test ticks")
     yield _text("p", f"IC is the correlation of a forecast with {target}. {_horizon_meaning(study)}")
     if (symbols := len(study.breakdowns["symbol"].index.unique("symbol"))) > 1:
@@ -136,7 +138,7 @@ def _scores(study: Study) -> Iterator[str]:
     yield _explained(brief)
     yield _folded("Every score of every method, with intervals", _table(study.scores))
     for by, table in study.breakdowns.items():
-        shown = table[["ic", "ic_low", "ic_high", "f1", "mcc", "n"]]
+        shown = table.filter(["ic", "ic_low", "ic_high", "f1", "mcc", "coverage", "n"])
         yield _folded(f"The model by {by}{' (UTC)' * (by == 'hour')}", _table(shown))
 
 # %% ../../nbs/research/630_report.ipynb #c222ae67

@@ -23,6 +23,7 @@ from ..data.horizons import Horizon, check_horizons
 from ..data.schema import is_simulated
 from ..data.simulate import best_forecast
 from ..data.splits import split
+from ..features.targets import stored_labels
 from ..forecaster import Forecaster
 from ..model.inference import predict_tables
 from .after_costs import AfterCosts, Costs, Forecasts, after_costs
@@ -102,7 +103,7 @@ class Study:
             "seconds": self.seconds,
             "notes": self.notes,
             "config": self.model.config.to_dict(),
-            "labels": self.model.labels,
+            "labels": stored_labels(self.model.labels),
             "folds": _records(self.folds),
             "scores": _records(self.scores.reset_index()),
             "lead": {"over": self.rival, **_plain(self.leads.T)},
@@ -133,8 +134,9 @@ class _Test:
         self.forecasts = Forecasts(test, [f"h{each}" for each in model.horizons if model.target.tradable])
         counts = [horizon for horizon in model.horizons if isinstance(horizon, int)]
         for table, forecast in predict_tables(model, in_tables(test, _TEST_ROWS)):
+            forecast.attrs = model.attrs
             forecasts = {"model": forecast} | rivals(table)
-            if "simulated" in table.attrs and len(counts) == len(model.horizons):
+            if "simulated" in table.attrs and len(counts) == len(model.horizons) and model.target.directional:
                 forecasts["best_possible"] = best_forecast(table, counts)
             for name, values in forecasts.items():
                 self.scores[name].add(values, table)
@@ -188,7 +190,9 @@ def run_study(
     costs = Costs(**{name: settings.pop(name) for name in asdict(Costs()) if name in settings})
     if embargo and folds is None:
         raise ValueError("an embargo applies between the parts of folds; ask for folds too")
-    shared = {name: settings[name] for name in ("features", "seed", "device", "labels") if name in settings}
+    shared = {
+        name: settings[name] for name in ("features", "drop", "seed", "device", "labels") if name in settings
+    }
     seconds, tallies = Counter[str](), list[dict[str, Tally]]()
 
     def timed(name: str, work: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:

@@ -42,6 +42,9 @@ CALLS = {
     "latencies": lambda t, model: pd.DataFrame([len(model.stream().latencies(t(TEST)))]),
     "attention_by_lag": lambda t, model: pd.DataFrame(attention_by_lag(model, t(TEST))),
     "evaluate": lambda t, model: mt.evaluate(FORECAST, t(TICKS)),
+    "compare": lambda t, model: mt.compare({"a": FORECAST, "b": -FORECAST}, t(TICKS)),
+    "fit_features": lambda t, model: mt.fit_features(t(TRAIN)).frame(t(TEST)),
+    "importance": lambda t, model: model.importance(t(VALID[:100])),
     "baselines": lambda t, model: mt.baselines(t(TRAIN), t(VALID), t(TEST), 10, which=["ridge"])["ridge"],
     "backtest": lambda t, model: (
         mt.backtest(FORECAST["h10"], t(TICKS), latency="1ms", fee_bps=0, threshold=0.0).trades
