@@ -202,13 +202,13 @@ def is_transformed() -> bool:
 
 
 def has_hooks(module: torch.nn.Module) -> bool:
-    "Whether calling `module` would run a hook of its own."
+    "Whether `module`, or one inside it, has a hook."
     return bool(
         module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
-    )
+    ) or any(map(has_hooks, filter(None, module._modules.values())))
 
 
 def refuse_transforms(operation: str) -> None:

@@ -59,7 +59,7 @@ void loss(Capsule out, Capsule values, Capsule emphasis, int asked, Capsule grad
   squared_loss(problem, execution);
 }
 
-// Each weight is a tuple of its value, gradient, mean, mean square, average and decay.
+// Each weight is a tuple of its value, mean, mean square, average, decay and gradient.
 void adamw(const py::list& weights, Capsule rate, Capsule steps, double beta1, double beta2, double epsilon,
            double largest_norm, double averaged_share, int threads, uintptr_t stream, py::handle workspace) {
   Adamw problem{{},
@@ -68,9 +68,9 @@ void adamw(const py::list& weights, Capsule rate, Capsule steps, double beta1, d
                 {beta1, beta2, epsilon, largest_norm, averaged_share}};
   for (const py::handle item : weights) {
     const auto of = item.cast<py::tuple>();
-    problem.weights.push_back({borrow("a weight", of[0]), borrow("a gradient", of[1]),
-                               borrow("a mean", of[2]), borrow("a mean square", of[3]),
-                               borrow("an average", of[4]), of[5].cast<float>()});
+    problem.weights.push_back({borrow("a weight", of[0]), borrow("a gradient", of[5]),
+                               borrow("a mean", of[1]), borrow("a mean square", of[2]),
+                               borrow("an average", of[3]), of[4].cast<float>()});
   }
   const Execution execution = execution_of(threads, stream, workspace);
   const py::gil_scoped_release no_gil;

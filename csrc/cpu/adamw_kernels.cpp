@@ -38,6 +38,7 @@ float squares(const AdamwRun& run) {
 }
 
 void update(const AdamwRun& run, const AdamwFactors& factors) {
+  [[maybe_unused]] const FlushToZero flush;  // the mean of a unit that never fires decays for ever
   const AdamwWeight& weight = *run.weight;
   const AdamwFactors f = factors;
   const float *gradients = start(run, weight.gradient), decay = weight.decay;

@@ -130,7 +130,7 @@ class Transformer(Encoder):
             return "the fused kernels have one residual stream"
         if not all(map(_is_usual, cast(Iterable[Block], self.blocks))) or type(self.embed) is not nn.Linear:
             return "the fused kernels take plain linear layers, not experts or four-bit weights"
-        return "a module has a hook" if any(map(has_hooks, self.modules())) else None
+        return "a module has a hook" if has_hooks(self) else None
 
     def forward(self, x: Tensor, times: Tensor | None = None, segments: Tensor | None = None) -> Tensor:
         if self.fusion_obstacle(x):

@@ -22,6 +22,7 @@ from ma_transformer.engine import (
     needs_autograd,
     needs_operator,
     quick_apply,
+    to_dlpack,
 )
 
 # %% ../../nbs/model/512_tickwise.ipynb #8a208ca8
@@ -48,7 +49,11 @@ def reference_tickwise(
 
 # %% ../../nbs/model/512_tickwise.ipynb #684dd62e
 def _lend(tensors: Sequence[Tensor | None]) -> list[object]:
-    return [None if each is None else borrow(each.contiguous()) for each in tensors]
+    return [None if each is None else to_dlpack(each) for each in tensors]
+
+
+def _dense(x: Tensor | None) -> Tensor | None:
+    return None if x is None else x.resolve_neg().contiguous()
 
 
 def _forward(
@@ -59,13 +64,14 @@ def _forward(
     like, width = (h, h.shape[-1]) if x is None else (x, len(entry))
     ticks, columns = like.shape[:-1], width if exit is None else len(exit) // parts
     outputs = [like.new_empty((*ticks, width), dtype=torch.float32)]
-    outputs += [like.new_empty((*ticks, columns), dtype=dtype) for _ in range(parts)]
+    outputs += [like.new_empty((*ticks, columns), dtype=dtype)]
+    outputs += [torch.empty_like(outputs[1]) for _ in range(1, parts)]
 
     def keep(count: int) -> object:
         if saved is None:
             return None
         saved.append(like.new_empty(count, dtype=torch.uint8))
-        return borrow(saved[0])
+        return to_dlpack(saved[0])
 
     ma_core._tickwise_forward(_lend([*tensors, *outputs]), keep, *execution(like))
     return tuple(outputs)
@@ -90,10 +96,11 @@ class _Tickwise(torch.autograd.Function):
             for each in given
         ]
         dh = saved.new_empty(ctx.shapes[0], dtype=torch.float32)
-        gradients = [x.new_empty(x.shape) if want_x else None, dh if want_h else None]
-        gradients += [None if each is None else each.new_empty(each.shape) for each in weights]
-        call = _lend([x, dh, *weights, dh, *dy])  # dh and dy stand in for what is not read, with its shape
-        ma_core._tickwise_backward(call, borrow(saved), _lend([*gradients, dh_out, *dy]), *execution(saved))
+        gradients = [torch.empty_like(x) if want_x else None, dh if want_h else None]
+        gradients += [None if each is None else torch.empty_like(each) for each in weights]
+        upstream = [borrow(each) for each in (_dense(dh_out), *dy)]
+        call = _lend([x, dh, *weights, dh]) + upstream[1:]  # dh and dy lend their shapes to what is not read
+        ma_core._tickwise_backward(call, to_dlpack(saved), _lend(gradients) + upstream, *execution(saved))
         return None, None, *gradients
 
 
@@ -123,9 +130,9 @@ def tickwise(
     tuple of Tensor
         The new stream, then the parts. Without an exit, the one part is the stream's norm.
     """
-    tensors = [x, h]
+    tensors = [_dense(x), _dense(h)]
     for layer in layers:
-        tensors += (None, None) if layer is None else (layer.weight, layer.bias)
+        tensors += (None, None) if layer is None else (layer.weight.contiguous(), layer.bias)
     if not needs_autograd(*tensors):
         return _forward(parts, dtype, tensors, None)
     outputs: tuple[Tensor, ...] = _apply(parts, dtype, *tensors)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..engine import borrow, cuda_obstacle, execution, ma_core
+from ..engine import borrow, cuda_obstacle, execution, ma_core, to_dlpack
 
 # %% ../../nbs/train/563_optimizer.ipynb #c0e60889
 BETAS, EPSILON, LARGEST_NORM, MATRIX_DECAY = (0.9, 0.999), 1e-8, 1.0, 0.1
@@ -63,14 +63,11 @@ def adamw(weights: Sequence[Weight], gradients: Sequence[Tensor | None], rate: T
     """
     lent = [
         (
-            borrow(value),
+            *map(to_dlpack, weight[:4]),
+            weight.decay,
             None if gradient is None else borrow(gradient.contiguous()),
-            borrow(mean),
-            borrow(square),
-            borrow(average),
-            decay,
         )
-        for (value, mean, square, average, decay), gradient in zip(weights, gradients, strict=True)
+        for weight, gradient in zip(weights, gradients, strict=True)
     ]
     settings = *BETAS, EPSILON, LARGEST_NORM, AVERAGED_SHARE
     ma_core._adamw_step(lent, borrow(rate), borrow(steps), *settings, *execution(rate))

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..engine import pick_device
 from ..features.targets import Change, squared_error
-from ..model.experts import BALANCE_WEIGHT, balancing_losses
+from ..model.experts import BALANCE_WEIGHT, RoutedFeedForward, balancing_losses
 from ..model.network import Network
 from .blend import label_count
 from .graphs import Graphed
@@ -74,16 +74,21 @@ class _Gradients:
     def __init__(self, network: Network, task: Task, optimizer: Optimizer) -> None:
         self.network, self.task, self.values = network, task, optimizer.values
         self.emphasis = (12 / torch.tensor(task.lengths)).clamp(0.12, 1).to(optimizer.rate.device)
-        self.squared = (
-            optimizer.fused and type(task.target).loss is Change.loss and not task.target.extra_outputs
-        )
+        plain = type(task.target).loss is Change.loss and not task.target.extra_outputs
+        routed = any(isinstance(module, RoutedFeedForward) for module in network.modules())
+        self.squared = optimizer.fused and plain and not routed
+
+    def _outputs(self, batch: Examples) -> Tensor:
+        with _precision(batch.x.device):
+            return self.network.encoder.with_head(self.network.head, batch.x, batch.times, batch.sessions)
 
     def __call__(self, batch: Examples) -> tuple[Tensor, Sequence[Tensor | None]]:
-        with _precision(batch.x.device), balancing_losses(self.network) as balance:
-            out = self.network.encoder.with_head(self.network.head, batch.x, batch.times, batch.sessions)
-        if self.squared and not balance:
+        if self.squared:
+            out = self._outputs(batch)
             loss, gradient = squared_loss(out, batch.values, self.emphasis, len(self.task.horizons))
             return loss, torch.autograd.grad(out, self.values, gradient, allow_unused=True)
+        with balancing_losses(self.network) as balance:
+            out = self._outputs(batch)
         (found, outputs), count = self.task.split(out), label_count(batch.labels)
         loss = self.task.target.loss(outputs, batch.labels).sum() / count
         whole = (squared_error(found, batch.values) * self.emphasis).sum() / count
