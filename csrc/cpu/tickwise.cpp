@@ -36,10 +36,22 @@ Activations activations_at(float* memory, const Tickwise& p) {
   return {{memory, memory + normed}, {rest, rest + kTileTicks}, rest + 2 * kTileTicks};
 }
 
-TickTile tile_of(const Tickwise& p, const Layers<float*>& packed, int64_t n) {
-  float* memory = p.saved.given() ? floats(p.saved) + n * tile_floats(p) : floats(kTileSlot, tile_floats(p));
-  return {p, packed, n * kTileTicks, static_cast<int>(std::min<int64_t>(kTileTicks, p.rows - n * kTileTicks)),
-          activations_at(memory, p)};
+int64_t group_count(const Tickwise& p) {
+  return std::clamp<int64_t>(tile_count(p) / kLeastGroupTiles, 1, kMostGroups);
+}
+
+template <class Visit>
+void for_each_tile(const Tickwise& p, const Layers<float*>& packed, int64_t group, Visit visit) {
+  const int64_t begin = tile_count(p) * group / group_count(p),
+                end = tile_count(p) * (group + 1) / group_count(p);
+  const auto ticks = [&](int64_t n) -> int {
+    return n < end ? std::min<int64_t>(kTileTicks, p.rows - n * kTileTicks) : 0;
+  };
+  for (int64_t n = begin; n < end; ++n) {
+    float* memory =
+        p.saved.given() ? floats(p.saved) + n * tile_floats(p) : floats(kTileSlot, tile_floats(p));
+    visit(TickTile{p, packed, n * kTileTicks, ticks(n), activations_at(memory, p), n > begin, ticks(n + 1)});
+  }
 }
 
 // The weights as right factors: transposed for the forward pass, and as they are for the backward pass.
@@ -75,7 +87,8 @@ size_t tickwise_saved_bytes(const Tickwise& p) { return tile_count(p) * tile_flo
 
 void tickwise_forward(const Tickwise& p, int threads) {
   const Layers<float*> packed = pack_weights(p, true, true);
-  parallel_for(tile_count(p), threads, [&](int64_t n) { kernels().forward(tile_of(p, packed, n)); });
+  parallel_for(group_count(p), threads,
+               [&](int64_t group) { for_each_tile(p, packed, group, kernels().forward); });
 }
 
 void tickwise_backward(const Tickwise& p, const TickwiseGradients& d, int threads) {
@@ -92,15 +105,16 @@ void tickwise_backward(const Tickwise& p, const TickwiseGradients& d, int thread
     for (int row = 0; row < layer.rows; row += kRowsAtOnce) blocks.emplace_back(&layer, row);
   }
 
-  const int64_t tiles = tile_count(p), groups = std::clamp<int64_t>(tiles / kLeastGroupTiles, 1, kMostGroups);
+  const int64_t groups = group_count(p);
   float* const sums = floats(kSumsSlot, groups * size);
   parallel_for(groups, threads, [&](int64_t group) {
     float* own = sums + group * size;
     std::fill_n(own, size, 0.f);
     const auto of = [&](int n) { return LayerSums{own + layers[n].matrix, own + layers[n].bias}; };
     const Activations spare = activations_at(floats(kTileSlot, tile_floats(p)), p);
-    for (int64_t n = tiles * group / groups; n < tiles * (group + 1) / groups; ++n)
-      kernels().backward(tile_of(p, packed, n), d, spare, {of(0), of(1), of(2), of(3)});
+    for_each_tile(p, packed, group, [&](const TickTile& tile) {
+      kernels().backward(tile, d, spare, {of(0), of(1), of(2), of(3)});
+    });
   });
 
   const auto total = [&](int64_t first, int64_t count) {

@@ -13,6 +13,7 @@ namespace {
 
 using V = Vec<float>;
 constexpr int kStep = kLanes<float>, kPanel = 2 * kStep, kBlockRows = kRegisters == 32 ? 8 : 6;
+constexpr int kLinesPerBlock = kBlockRows * kPanel / 8;
 
 struct Matrix {
   float* data = nullptr;
@@ -42,6 +43,44 @@ struct Product {
   const float* bias = nullptr;
   bool relu = false;
   Matrix gate = {};
+};
+
+// Memory that will soon be needed. The products walk it across rows, which the processor cannot foresee, so
+// each of their blocks asks for the next few cache lines.
+class Ahead {
+ public:
+  MA_INLINE void add(const float* start, int64_t count, bool written) {
+    const char* at = reinterpret_cast<const char*>(start);
+    if (at && count) spans_[end_++] = {at, at + count * sizeof(float), written};
+  }
+
+  MA_INLINE void fetch(int lines) {
+    if (next_ == end_) return;
+    Span& span = spans_[next_];
+    const char* at = span.at;
+    for (; lines > 0 && at < span.end; --lines, at += 64) {
+#ifdef __SSE2__
+      if (span.written) {
+        asm volatile("prefetchw %0" ::"m"(*at));
+        continue;
+      }
+#endif
+      __builtin_prefetch(at, 0, 2);
+    }
+    span.at = at, next_ += at >= span.end;
+  }
+
+  void fetch_all() {
+    while (next_ < end_) fetch(kNowhere);
+  }
+
+ private:
+  struct Span {
+    const char *at, *end;
+    bool written;
+  };
+  Span spans_[16];
+  int next_ = 0, end_ = 0;
 };
 
 MA_INLINE Left plain(Matrix m) { return {m.data, m.pitch, 1}; }
@@ -92,11 +131,12 @@ __attribute__((noinline)) void finish_edge(const Product& p, V first, V second, 
 
 // The rows from `row` on, of one panel.
 template <int kRows>
-void multiply_rows(const Product& p, int row, int column) {
+void multiply_rows(const Product& p, int row, int column, Ahead& ahead) {
   const int64_t m_step = p.left.m_step, left_step = p.left.k_step, right_step = p.right.k_step;
   for (; row + kRows <= p.rows; row += kRows) {
     const float *left = p.left.data + row * m_step,
                 *right = p.right.data + column / kPanel * p.right.panel_step;
+    ahead.fetch(kLinesPerBlock);
     V sums[kRows][2] = {};
     _Pragma("GCC unroll 2") for (int k = p.depth; k > 0; --k, left += left_step, right += right_step) {
       const V first = load(right), second = load(right + kStep);
@@ -114,12 +154,12 @@ void multiply_rows(const Product& p, int row, int column) {
     }
   }
   if constexpr (kRows > 1) {
-    if (row < p.rows) multiply_rows<(kRows > 4 ? 4 : kRows / 2)>(p, row, column);
+    if (row < p.rows) multiply_rows<(kRows > 4 ? 4 : kRows / 2)>(p, row, column, ahead);
   }
 }
 
-void multiply(const Product& p) {
-  for (int column = 0; column < p.columns; column += kPanel) multiply_rows<kBlockRows>(p, 0, column);
+void multiply_all(const Product& p, Ahead& ahead) {
+  for (int column = 0; column < p.columns; column += kPanel) multiply_rows<kBlockRows>(p, 0, column, ahead);
 }
 
 void pack(const float* from, int depth, int64_t k_step, int columns, int64_t n_step, float* to) {
@@ -206,6 +246,14 @@ MA_INLINE Matrix rows_of(const TickTile& tile, const View& view, int columns) {
   return {view.data ? static_cast<float*>(view.data) + tile.first * columns : nullptr, columns};
 }
 
+// Of this tile, or with `later`, of the next.
+MA_INLINE void expect(Ahead& ahead, const TickTile& tile, bool later, const View& view, int columns,
+                      bool written) {
+  if (!view.data) return;
+  ahead.add(rows_of(tile, view, columns)[later ? tile.count : 0],
+            int64_t{later ? tile.next_count : tile.count} * columns, written);
+}
+
 MA_INLINE const float* bias_of(const Affine& layer) { return static_cast<const float*>(layer.bias.data); }
 
 void forward(const TickTile& tile) {
@@ -213,6 +261,21 @@ void forward(const TickTile& tile) {
   const int rows = tile.count, width = p.width;
   const Matrix out = rows_of(tile, p.h_out, width), hidden{tile.kept.hidden, row_pitch(p.hidden)};
   Matrix h = rows_of(tile, p.h, width), normed{tile.kept.normed[0], row_pitch(width)};
+  Ahead ahead;
+  const auto multiply = [&](const Product& product) { multiply_all(product, ahead); };
+  const auto expect_start = [&](bool later) {
+    expect(ahead, tile, later, p.x, p.inputs, false), expect(ahead, tile, later, p.h, width, false);
+    expect(ahead, tile, later, p.h_out, width, true);
+  };
+  if (!tile.expected) expect_start(false), ahead.fetch_all();
+  if (p.saved.data) {
+    ahead.add(normed.data, p.hidden ? rows * normed.pitch : 0, true),
+        ahead.add(hidden.data, rows * hidden.pitch, true);
+    ahead.add(tile.kept.normed[1], rows * normed.pitch, true);
+  }
+  for (int part = 0; part < p.parts; ++part) expect(ahead, tile, false, p.y[part], p.outputs, true);
+  expect_start(true);
+
   if (p.inputs) {
     multiply({rows, width, p.inputs, plain(rows_of(tile, p.x, p.inputs)), panels(tile.packed.entry, p.inputs),
               out, h, bias_of(p.entry)});
@@ -255,6 +318,19 @@ void backward(const TickTile& tile, const TickwiseGradients& d, const Activation
   const int rows = tile.count, width = p.width;
   const int64_t pitch = row_pitch(width);
   const Matrix dh{spare.normed[0], pitch}, dnormed{spare.normed[1], pitch};
+  Ahead ahead;
+  const auto multiply = [&](const Product& product) { multiply_all(product, ahead); };
+  const auto expect_start = [&](bool later) {
+    expect(ahead, tile, later, d.h_out, width, false), expect(ahead, tile, later, d.y[0], p.outputs, false);
+  };
+  if (!tile.expected) expect_start(false), ahead.fetch_all();
+  ahead.add(tile.kept.normed[1], rows * pitch, false);
+  for (int part = 1; part < p.parts; ++part) expect(ahead, tile, false, d.y[part], p.outputs, false);
+  ahead.add(tile.kept.hidden, rows * row_pitch(p.hidden), false);
+  ahead.add(tile.kept.normed[0], p.hidden ? rows * pitch : 0, false);
+  expect(ahead, tile, false, d.h, width, true), expect(ahead, tile, false, p.x, p.inputs, false);
+  expect(ahead, tile, false, d.x, p.inputs, true);
+  expect_start(true);
   // Adds (the tile's `columns` of left) transposed, times right, to the matrix at `to`.
   const auto add_outer = [&](Matrix left, int columns, Matrix right, float* to) {
     multiply({columns, width, rows, transposed(left), unpacked(right), {to, width}, {to, width}});

@@ -37,6 +37,8 @@ struct TickTile {
   int64_t first;
   int count;
   Activations kept;
+  bool expected;   // whether this thread has just done the tile before
+  int next_count;  // of the tile after, if this thread does that next, or else 0
 };
 
 struct TickwiseKernels {
