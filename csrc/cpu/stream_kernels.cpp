@@ -16,7 +16,8 @@ namespace {
 
 using Floats = Vec<float>;
 constexpr int kFloats = kLanes<float>;
-constexpr int kSums = 8;  // independent sums that keep the multiply-add units busy
+constexpr int kSums = 8;       // independent sums that keep the multiply-add units busy
+constexpr int kRowsAhead = 4;  // of a float32 panel, which are asked for before they are needed
 
 MA_INLINE Floats widen(const float* from) { return load(from); }
 
@@ -48,6 +49,11 @@ MA_INLINE float total(Floats x) {
   return across(x, [](Floats a, Floats b) { return a + b; })[0];
 }
 
+template <int kCount, class T>
+MA_INLINE void prefetch(const T* from) {
+  MA_UNROLL for (size_t n = 0; n < kCount; n += 64 / sizeof(T)) __builtin_prefetch(from + n);
+}
+
 // sums += Σ factor(n) · row(n), over kWidth columns. Rows are taken in turn by several sets of sums.
 template <int kWidth, class Row, class Factor>
 MA_INLINE void add_rows(int count, Row row, Factor factor, Floats (&sums)[kWidth / kFloats]) {
@@ -55,6 +61,8 @@ MA_INLINE void add_rows(int count, Row row, Factor factor, Floats (&sums)[kWidth
   Floats sets[kSets][kVectors] = {};
   const auto add = [&](int n, int set) __attribute__((always_inline)) {
     const auto* from = row(n);
+    if (kWidth * sizeof *from == kPanel * sizeof(float) && n + kRowsAhead < count)
+      prefetch<kWidth>(row(n + kRowsAhead));
     const Floats times = splat(factor(n));
     MA_UNROLL for (int v = 0; v < kVectors; ++v) sets[set][v] += times * widen(from + v * kFloats);
   };
