@@ -120,7 +120,7 @@ def read_table(timings: Timings) -> str:
 
 
 def stream_table(timings: Timings, *modes: str) -> str:
-    "Microseconds at p50 / p99 / p99.9 for each case, contender and mode."
+    "Microseconds at p50 / p99 / p99.9 for each case, contender and mode. The feed has a table of its own."
     lines = [
         [
             row["case"],
@@ -128,7 +128,7 @@ def stream_table(timings: Timings, *modes: str) -> str:
             *(" / ".join(map(number, times.get(mode, ()))) or "–" for mode in modes),
         ]
         for row in timings.rows
-        if (times := row.get("latency_us"))
+        if (times := row.get("latency_us")) and ("record" in times) == ("record" in modes)
     ]
     return markdown_table(["workload", "contender", *(f">{mode}" for mode in modes)], lines)
 

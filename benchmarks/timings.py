@@ -20,6 +20,7 @@ RUNS: dict[str, dict[str, str]] = {
     "train": {"cpu": "train --repeats 20", "cuda": "train --repeats 20"},
     "read": {"cpu": "read --repeats 10"},
     "stream": {"cpu": "stream"},
+    "feed": {"cpu": "stream --workload feed"},
     "mhc": {"cuda": "mhc"},
 }
 

@@ -33,7 +33,7 @@ from ma_transformer.bench.harness import (
     require_cpu,
 )
 from .timing import Step
-from ..data.schema import time_ns
+from ..data.schema import TRADE_COLUMNS, time_ns
 from ..data.simulate import simulate_ticks
 from ..extras import require
 from ..features.inputs import Featurizer
@@ -50,6 +50,7 @@ Latencies = Callable[[], NDArray[np.float64]]
 @dataclass(frozen=True)
 class _LatencyStep(Step):
     modes: tuple[tuple[str, Latencies], ...] = ()
+    rounds: int = _ROUNDS
 
 
 def _latencies(call: Callable[[], Any], count: int, *before: Callable[[], Any]) -> NDArray[np.float64]:
@@ -81,7 +82,7 @@ def _latency_step(call: Callable[[], Any], error: Callable[[], float], count: in
 
 def _percentiles(step: Step) -> dict[str, list[float]]:
     assert isinstance(step, _LatencyStep)
-    rounds = [{mode: run() for mode, run in step.modes} for _ in range(_ROUNDS)]
+    rounds = [{mode: run() for mode, run in step.modes} for _ in range(step.rounds)]
     took = {mode: np.concatenate([one[mode] for one in rounds]) for mode, _ in step.modes}
     return {mode: np.percentile(times, [50, 99, 99.9]).round(2).tolist() for mode, times in took.items()}
 
@@ -109,6 +110,66 @@ def _ours(model: Forecaster, ticks: pd.DataFrame, weights: str, count: int, phas
         prepared=partial(_latencies, push, count, _cache_evictor(), stream.prepare),
         read_once=partial(_latencies, stream.prepare, count),
     )
+
+# %% ../../nbs/bench/874_stream.ipynb #ff2a021f
+_FEED_ROUNDS, _FEED_EVENTS = 60, 2000
+
+
+def _order_events(ticks: pd.DataFrame) -> list[list[Any]]:
+    "For each tick, the records that bring the book of the one before to its own."
+    import databento_dbn as dbn
+
+    sides: Any = {1: dbn.Side.BID, -1: dbn.Side.ASK, 0: dbn.Side.NONE}
+    prices, sizes = (ticks.filter(regex=f"(bid|ask)_{field}").to_numpy() for field in ("px", "sz"))
+    before: dict[tuple[int, float], float] = {}
+    events = []
+    for row, (stamp, trade) in enumerate(
+        zip(time_ns(ticks).tolist(), ticks[list(TRADE_COLUMNS)].to_numpy(), strict=True)
+    ):
+        book = dict(zip(zip(itertools.cycle((1, -1)), prices[row], strict=False), sizes[row], strict=True))
+        changes: list[Any] = [(dbn.Action.TRADE, trade[2], trade[0], trade[1])] * int(trade[1] > 0)
+        changes += [(dbn.Action.CANCEL, *level, size) for level, size in before.items() if level not in book]
+        changes += [
+            (dbn.Action.MODIFY if level in before else dbn.Action.ADD, *level, size)
+            for level, size in book.items()
+            if before.get(level) != size
+        ]
+        records = []
+        for action, side, price, size in changes or [(dbn.Action.NONE, 0, 0, 0)]:
+            fixed = round(price * 1e9)
+            records.append(
+                dbn.MBOMsg(
+                    1, 1, stamp, 2 * fixed + int(side > 0), fixed, int(size), action, sides[side], stamp, 0
+                )
+            )
+        records[-1].flags, before = dbn.F_LAST, book
+        events.append(records)
+    return events
+
+
+def _ours_feed(model: Forecaster, ticks: pd.DataFrame, count: int, phase: str) -> Step:
+    events = _order_events(ticks)
+    raw = b"".join(bytes(record) for event in events for record in event)
+
+    def forecasts() -> Iterator[Any]:
+        while True:
+            push = model.feed().push
+            for event in events:
+                for record in event:
+                    forecast = push(record)
+                yield forecast
+
+    def error() -> float:
+        found = np.stack(list(itertools.islice(forecasts(), len(ticks))))
+        return relative_error(torch.tensor(found), torch.tensor(model.predict(ticks).to_numpy()))
+
+    call = forecasts().__next__
+    modes: dict[str, Latencies] = {
+        "record": lambda: model.feed()._engine.time_records(raw)[-count:] / 1e3,
+        "engine": lambda: model.stream().latencies(ticks)[-count:],
+        "python": partial(_latencies, call, count),
+    }
+    return _LatencyStep(call, error, modes=tuple(modes.items()), rounds=_FEED_ROUNDS)
 
 # %% ../../nbs/bench/874_stream.ipynb #c8
 class _OneTick(nn.Module):
@@ -175,11 +236,13 @@ _WORKLOADS = {
     "default": ModelConfig(),
     "financial": ModelConfig(pattern=Financial()),
     "wide": ModelConfig(width=256, heads=4),
+    "feed": ModelConfig(),
 }
 
 
 def _case(name: str, config: ModelConfig, peers: list[str], settings: Settings) -> Case:
-    count = settings.repeats or 20_000  # in each round
+    is_feed = name.partition(":")[0] == "feed"
+    count = settings.repeats or (_FEED_EVENTS if is_feed else 20_000)  # in each round
     rows = 2 * (config.pattern.lookback or 0) + max(count, 2000)
     train, valid, ticks = (simulate_ticks(rows, settings.seed + n) for n in range(3))
     with warnings.catch_warnings(action="ignore"):  # of how little it has learned
@@ -191,6 +254,8 @@ def _case(name: str, config: ModelConfig, peers: list[str], settings: Settings) 
         "ours-int4-rows": partial(_ours, model.quantize(group_size=None), ticks, "float32", count),
     }
     contenders |= {peer: partial(_peer, model, ticks, peer, count) for peer in peers}
+    if is_feed:
+        contenders = {"ours": partial(_ours_feed, model, ticks, count)}
     params = {name: getattr(config, name) for name in ("width", "layers", "heads", "ff_mult")}
     params |= {"pattern": repr(config.pattern), "inputs": len(model.features.inputs)}
     return Case(name, params, {"push": Work(1)}, contenders, 2e-3, {"latency_us": _percentiles})
@@ -201,7 +266,7 @@ def stream_cases(settings: Settings, device: torch.device) -> Iterator[Case]:
     require_cpu("stream", settings)
     peers = choose_peers(settings, _PEERS)
     points = read_sweeps(settings.sweeps, {"window": (32, 512, 2048)})
-    names = choose("workload", settings.workloads, _WORKLOADS) or list(_WORKLOADS)[: 1 if points else None]
+    names = choose("workload", settings.workloads, _WORKLOADS) or list(_WORKLOADS)[: 1 if points else -1]
     configs = {
         f"{name}:window={keys}": replace(_WORKLOADS[name], pattern=Window(keys - 1))
         for name in names

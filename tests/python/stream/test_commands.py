@@ -48,3 +48,10 @@ def test_the_suite_checks_and_times_every_contender(tmp_path):
     for name, row in rows.items():
         assert row["error"] < (2e-3 if name == "ours-float16" else 1e-5)
         assert all(0 < p50 <= p99 <= p999 for p50, p99, p999 in row["latency_us"].values())
+
+
+def test_the_feed_is_checked_and_timed_beside_a_push(tmp_path):
+    flags = ["--workload", "feed", "--peer", "none", "--repeats", 5, "--warmup", 0]
+    assert run("bench", "stream", *flags, "--out-dir", tmp_path).exit_code == 0
+    (row,) = read_results(tmp_path / "new.jsonl").rows
+    assert row["error"] < 1e-5 and set(row["latency_us"]) == {"record", "engine", "python"}
