@@ -98,6 +98,12 @@ def test_half_precision_is_the_model_with_its_matrices_rounded(residual, isa):
     assert 1e-4 < ((found - exact).abs().max() / exact.std()).max() < 1e-2
 
 
+@pytest.mark.parametrize("width, group_size", [(6, None), (42, None), (64, 32), (128, 64), (128, 128)])
+def test_four_bits_on_every_instruction_set(width, group_size, isa):
+    model = random_model(TICKS[:200], width=width, heads=2, layers=1, ff_mult=3)
+    assert_streams(model.quantize(group_size=group_size), TICKS[:200])
+
+
 @pytest.mark.parametrize("labels", ["change", "classes"])
 def test_a_trained_model(labels):
     assert_streams(small_model(labels), without_side(TICKS, [7, 900]))
