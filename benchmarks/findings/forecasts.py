@@ -54,6 +54,12 @@ def ics_of(forecast: pd.DataFrame, test: pd.DataFrame) -> list[float]:
     return mt.evaluate(forecast, test)["ic"].tolist()
 
 
+def _state_bytes(model: mt.Forecaster) -> int:
+    "A stream's memory without the ticks that it keeps for a swap, whose number is the user's choice."
+    once, twice = (model.stream(swap_ticks=ticks).nbytes for ticks in (1024, 2048))
+    return 2 * once - twice
+
+
 def _stream_against_batch(model: mt.Forecaster, test: pd.DataFrame) -> Values:
     batch = model.predict(test)
     gaps = ((model.stream().replay(test) - batch).abs() / batch.std()).max(axis=1)
@@ -79,7 +85,7 @@ def examine(setup: Setup, table: str, model: str) -> Values:
         "parameters": sum(weight.numel() for weight in fitted.network.parameters()),
         "median_us": np.median(latencies),
         "p99_us": np.percentile(latencies, 99),
-        "state_bytes": stream.nbytes,
+        "state_bytes": _state_bytes(fitted),
         "leaks": len(mt.audit(fitted, test[:6000], cuts=2).leaks),
     }
     if model in ("default", EXPERTS):

@@ -125,8 +125,9 @@ struct Forecast {
 // `predict` would have it for a file of those messages. Use a feed from one thread at a time.
 //
 // An event is a run of one symbol's messages, up to one that is `last`. The calls that take a message return
-// the event's forecast, or null while it is not complete. A message that throws changes nothing. Once a
-// symbol has its stream and its book has its size, they allocate only at the start of a session.
+// the event's forecast, or null while it is not complete. A bad message throws and changes nothing; a full
+// cache throws and costs that event its forecast. Once a symbol has its stream and its book has its size, a
+// message allocates only where it starts a session or rewinds the stream.
 class Feed {
  public:
   explicit Feed(std::shared_ptr<const Model> model, const FeedOptions& options = {});
