@@ -108,7 +108,7 @@ def _best_thresholds(
     "The threshold of each symbol, and its net."
     sample = pd.concat(valid.sample)
     sizes = sample[name].abs().groupby(sample["symbol"].to_numpy())
-    tried = pd.DataFrame({share: sizes.quantile(share) for share in _QUANTILES})
+    tried = pd.DataFrame({share: sizes.quantile(share) * (share > 0) for share in _QUANTILES})
     nets = pd.DataFrame({share: _nets(costs.quote(valid, name, tried[share].to_dict())) for share in tried})
     nets = nets.reindex(tried.index).fillna(0)
     best = tried.to_numpy()[np.arange(len(tried)), nets.to_numpy().argmax(1)]

@@ -177,7 +177,12 @@ def _draw_quoters(quoters: dict[str, Backtest], several: bool) -> str:
     axes[1].set(title="Markouts, with 95% intervals", xlabel="time after a fill", ylabel="basis points")
     return _image(axes[0], "Equity against time, and markouts, with the forecast and without")
 
-# %% ../../nbs/research/630_report.ipynb #e7404fb5
+# %% ../../nbs/research/630_report.ipynb #511fd7ea
+def _note(result: Backtest) -> str:
+    "Without what the top of the page has said."
+    return result.note.removesuffix("The ticks are simulated.").strip()
+
+
 def _quoting(traded: AfterCosts, costs: Costs, several: bool) -> Iterator[str]:
     quoters = {"with the forecast": traded.informed, "without": traded.blind}
     limit = "its symbol's threshold" if several else f"{max(traded.thresholds.values(), default=np.nan):.3g}"
@@ -187,7 +192,7 @@ def _quoting(traded: AfterCosts, costs: Costs, several: bool) -> Iterator[str]:
         f"One unit rests at the best bid and one at the best ask, up to a position of {QUOTER.max_position}, "
         f"and a fill pays {costs.quoting_fee_bps:g} basis points. With the forecast, a side is withdrawn "
         f"while {traded.horizon} is against it by more than {limit}. That horizon and threshold were chosen "
-        f"on the validation ticks. {traded.informed.note}",
+        f"on the validation ticks. {_note(traded.informed)}",
     )
     if len(traded.informed.trades) + len(traded.blind.trades):
         yield _money_table(quoters, several)
@@ -210,9 +215,9 @@ def _crossing(traded: AfterCosts, costs: Costs, several: bool) -> Iterator[str]:
     )
     if busy := {name: result for name, result in traded.crossing.items() if len(result.trades)}:
         yield _money_table(busy, several)
-    yield from (
-        _text("p", f"{name}. {result.note}") for name, result in traded.crossing.items() if result.note
-    )
+    notes = {name: _note(result) for name, result in traded.crossing.items()}
+    for note in filter(None, dict.fromkeys(notes.values())):
+        yield _text("p", f"{', '.join(name for name in notes if notes[name] == note)}. {note}")
     if (name := traded.crossing_horizon) in busy:
         axes = busy[name].plot(_figure(2))
         axes[0].figure.suptitle(f"{name}, the best horizon on the validation ticks")
@@ -230,7 +235,7 @@ def _after_costs(study: Study) -> Iterator[str]:
         + f", with a multiplier of {costs.multiplier:g}" * (costs.multiplier != 1)
         + f", and each unit traded also pays {costs.fee_per_unit:g}" * (costs.fee_per_unit != 0)
         + ". Gross is from mid to mid, and net is what the spread and the fees leave of it. Net low to net "
-        "high is its 95% interval, where there are 40 fills. Our orders move no price here.",
+        "high is its 95% interval, where there are 40 fills or more. Our orders move no price here.",
     )
     yield from _quoting(study.traded, costs, several)
     yield from _crossing(study.traded, costs, several)

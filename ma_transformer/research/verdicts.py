@@ -61,6 +61,10 @@ def _amount(table: pd.DataFrame, name: str) -> str:
     return _figure(*figures, "+" + money(*figures), "fills")
 
 
+def _ahead(name: str) -> str:
+    return f"{name[1:]}{' ticks' * name[1:].isdigit()} ahead"
+
+
 def profit_verdict(study: Study) -> str:
     "Whether quoting or crossing pays after costs, and what the forecast adds to quoting."
     if (traded := study.traded) is None:
@@ -77,10 +81,13 @@ def profit_verdict(study: Study) -> str:
         answer = "No." if len(both) and (both["net_high"] < 0).all() else "Not proven."
     sentences = [answer, "The quoter was never filled."]
     if quoting["trades"].any():
-        sentences[1] = f"Quoting with the {traded.horizon} forecast nets {_amount(quoting, 'net')}."
+        sentences[1] = f"Quoting on the forecast {_ahead(traded.horizon)} nets {_amount(quoting, 'net')}."
         sentences.append(f"Against the same quoter without it, the forecast adds {_amount(added, 'lead')}.")
-    crossed = f"nets {_amount(crossing, 'net')}" if crossing["trades"].any() else "makes no trade"
-    return " ".join([*sentences, f"Crossing the spread on {traded.crossing_horizon} {crossed}."])
+    crossed = "would make no trade"
+    if any(len(result.trades) for result in traded.crossing.values()):
+        outcome = f"nets {_amount(crossing, 'net')}" if crossing["trades"].any() else "makes no trade"
+        crossed = f"on the forecast {_ahead(traded.crossing_horizon)} {outcome}"
+    return " ".join([*sentences, f"Crossing the spread {crossed}."])
 
 # %% ../../nbs/research/628_verdicts.ipynb #5a5fabeb
 def _faults(study: Study, found: Inspection) -> Iterator[str]:
