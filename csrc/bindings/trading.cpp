@@ -2,7 +2,6 @@
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 
-#include <array>
 #include <mutex>
 
 #include "core/error.hpp"
@@ -54,16 +53,17 @@ py::array run(Locked<Policy>& trader, const py::dict& columns) {
   {
     const py::gil_scoped_release released;
     const std::lock_guard lock(trader.mutex);
-    // Rows are gathered a block ahead, since copying one that was only just written stalls the processor.
-    std::array<TradingTick, 128> block;
-    for (py::ssize_t start = 0; start < rows; start += block.size()) {
-      const py::ssize_t count = std::min<py::ssize_t>(block.size(), rows - start);
-      for (py::ssize_t i = start; i < start + count; ++i) {
-        block[i - start] = {time[i],        session[i],    {bid[i], ask[i]}, {bid_size[i], ask_size[i]},
-                            trade_price[i], trade_size[i], trade_side[i],    Flaw{flaw[i]},
-                            signal[i],      size[i]};
-      }
-      for (py::ssize_t i = 0; i < count; ++i) trader.push(block[i]);
+    for (py::ssize_t i = 0; i < rows; ++i) {
+      trader.push({time[i],
+                   session[i],
+                   {bid[i], ask[i]},
+                   {bid_size[i], ask_size[i]},
+                   trade_price[i],
+                   trade_size[i],
+                   trade_side[i],
+                   Flaw{flaw[i]},
+                   signal[i],
+                   size[i]});
     }
     orders = trader.take_orders();
   }

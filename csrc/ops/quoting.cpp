@@ -25,7 +25,13 @@ Quoter::Quoter(int64_t latency, double max_position, bool proportional)
 
 void Quoter::step(const TradingTick& tick) {
   if (sound_.row < 0) return;
-  if (tick.time > last_.time) {  // the trader acts once it has seen all the rows of a stamp
+  if (settled_ & (tick.price[0] == last_.price[0]) & (tick.price[1] == last_.price[1]) &
+      !(tick.trade_size > 0) & (tick.signal == last_.signal) & (tick.size == last_.size) &
+      (tick.flaw == Flaw::kNone)) {
+    for (int side : {0, 1}) move_up(quotes_[side], tick.shown[side]);
+    return;
+  }
+  if (!settled_ && tick.time > last_.time) {  // the trader acts once it has seen all the rows of a stamp
     for (; !notices_.empty() && notices_.front().time <= last_.time; notices_.pop_front()) {
       known_position_ = notices_.front().position;
     }
@@ -37,14 +43,26 @@ void Quoter::step(const TradingTick& tick) {
   for (int side : {0, 1}) {
     if (quotes_[side].resting && tick.flaw <= Flaw::kEmpty) match(side, tick);
   }
+  settled_ = notices_.empty() && tick.flaw == Flaw::kNone && is_settled(0, tick) && is_settled(1, tick);
+}
+
+// 0 where the side is to be withdrawn.
+inline double Quoter::wanted_size(int side, const TradingTick& tick) const {
+  const double size = std::min(tick.size, max_position_ - sign_of(side) * known_position_);
+  return tick.flaw == Flaw::kNone && tick.signal != -sign_of(side) && size > kDust * tick.size ? size : 0;
+}
+
+inline bool Quoter::is_settled(int side, const TradingTick& tick) const {
+  const Order& order = quotes_[side];
+  if (wanted_size(side, tick) == 0) return !order.open;
+  return order.resting && order.cancel_arrives == kNever && order.price == tick.price[side];
 }
 
 inline void Quoter::decide(int side) {
   Order& order = quotes_[side];
   const int64_t now = last_.time;
-  const double size = std::min(last_.size, max_position_ - sign_of(side) * known_position_);
-  const bool wanted =
-      last_.flaw == Flaw::kNone && last_.signal != -sign_of(side) && size > kDust * last_.size;
+  const double size = wanted_size(side, last_);
+  const bool wanted = size > 0;
   if (order.open && now < order.end_known) {
     const bool acknowledged = after(after(order.sent, latency_), latency_) <= now;
     if (acknowledged && order.cancel_arrives == kNever &&
@@ -102,8 +120,11 @@ inline void Quoter::match(int side, const TradingTick& tick) {
 inline void Quoter::follow_queue(int side, const TradingTick& tick) {
   Order& order = quotes_[side];
   const int lead = compare(side, order.price, tick.price[side]);
-  const double shown = lead > 0 ? 0 : tick.shown[side];
-  if (lead < 0 || std::isnan(shown)) return;  // the table does not show our level
+  if (lead >= 0) move_up(order, lead > 0 ? 0 : tick.shown[side]);  // else the table does not show our level
+}
+
+inline void Quoter::move_up(Order& order, double shown) const {
+  if (std::isnan(shown)) return;
   if (proportional_ && shown < order.level && std::isfinite(order.level)) order.ahead *= shown / order.level;
   order.ahead = std::min(order.ahead, shown);
   order.level = shown;
@@ -129,6 +150,7 @@ void Quoter::end_session() {
   quotes_[0] = quotes_[1] = {};
   notices_.clear();
   known_position_ = 0;
+  settled_ = false;
 }
 
 }  // namespace ma_core

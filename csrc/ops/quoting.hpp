@@ -1,7 +1,8 @@
 // A trader that rests one post-only order at the best bid, and one at the best ask.
 //
 // A side has one order at a time, so all that is on the way about it is a few times, and no queue of events
-// is needed. Of events that share a time, the feed's rows come first, and then our messages.
+// is needed. Of events that share a time, the feed's rows come first, and then our messages. Most rows
+// change only a size while both orders are as wanted, and those take a short path.
 #pragma once
 
 #include <deque>
@@ -38,10 +39,13 @@ class Quoter : public Trader<Quoter> {
 
   void step(const TradingTick& tick);
   void end_session();
+  double wanted_size(int side, const TradingTick& tick) const;
+  bool is_settled(int side, const TradingTick& tick) const;
   void decide(int side);
   void deliver(int side, int64_t before);
   void match(int side, const TradingTick& tick);
   void follow_queue(int side, const TradingTick& tick);
+  void move_up(Order& order, double shown) const;
   void fill(int side, double quantity, int64_t time);
   void end(Order& order, int64_t time) const;
 
@@ -51,6 +55,7 @@ class Quoter : public Trader<Quoter> {
   Order quotes_[2];
   std::deque<Notice> notices_;  // of fills, on their way back
   double known_position_ = 0;
+  bool settled_ = false;  // nothing is on its way, and the last row asks for nothing new
 };
 
 }  // namespace ma_core

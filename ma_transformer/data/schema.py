@@ -145,7 +145,8 @@ def _checked_sessions(ticks: pd.DataFrame, name: str) -> NDArray[np.int64]:
     symbol = names.codes if isinstance(names, pd.Categorical) else names.factorize()[0]
     starts = run_starts(session, symbol)
     again = np.zeros(len(ticks), bool)
-    again[starts] = pd.MultiIndex.from_arrays([session[starts], symbol[starts]]).duplicated()
+    if shared := len(np.unique(session[starts])) < np.count_nonzero(starts):
+        again[starts] = pd.MultiIndex.from_arrays([session[starts], symbol[starts]]).duplicated()
     advice = 'a session\'s rows must be together (mt.read_ticks(ticks.drop(columns="session")) '
     advice += "sorts and numbers them), but one starts again"
     _refuse(again, name, advice)
@@ -155,7 +156,6 @@ def _checked_sessions(ticks: pd.DataFrame, name: str) -> NDArray[np.int64]:
         np.r_[False, gaps < 0], name, "time goes backwards inside a session (mt.read_ticks sorts a table)"
     )
     _warn_of_gaps(ticks, name, gaps)
-    shared = len(np.unique(session[starts])) < starts.sum()
     return np.cumsum(starts) - 1 if shared else session
 
 # %% ../../nbs/data/200_schema.ipynb #be53cf30

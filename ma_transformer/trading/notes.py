@@ -68,7 +68,7 @@ def notes(plan: Plan, trades: pd.DataFrame, rows: NDArray[np.int64], seen: Seen)
         )
     if plan.policy:
         yield from _assumptions(seen)
-    if is_simulated(plan.ticks):
+    if "simulated" in plan.ticks.attrs or is_simulated(seen.sessions):
         yield "The ticks are simulated."
 
 # %% ../../nbs/trading/674_notes.ipynb #afefb9ab

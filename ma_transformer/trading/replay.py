@@ -9,6 +9,7 @@ __all__ = ['ByTick', 'NEVER', 'values_at', 'Plan', 'Seen', 'replay']
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -99,7 +100,7 @@ class Seen:
     def __init__(self) -> None:
         self.flaws, self.counts, self.orders = Counter[str](), Counter[str](), Counter[int]()
         self.resolution, self.spikes = 10**9, SpikeFinder()
-        self._sessions: list[pd.DataFrame] = []
+        self._parts: list[pd.DataFrame] = []
 
     def add(self, start: int, table: pd.DataFrame, columns: dict[str, NDArray[Any]], orders: Any) -> None:
         time, firsts = columns["time"], np.flatnonzero(session_starts(table))
@@ -117,14 +118,16 @@ class Seen:
         self.counts.update({name: int(np.count_nonzero(where)) for name, where in rows.items()})
         ends = {"row": start + firsts, "first": time[firsts], "last": time[np.r_[firsts[1:], 0] - 1]}
         owners = {"session": columns["session"][firsts], "symbol": table["symbol"].array.take(firsts)}
-        self._sessions.append(pd.DataFrame(owners | ends))
+        self._parts.append(pd.DataFrame(owners | ends))
 
+    @cached_property
     def sessions(self) -> pd.DataFrame:
         "A row for each: its `session`, `symbol`, first `row`, `first` and `last` time, and `orders` sent."
-        parts = pd.concat(self._sessions, ignore_index=True)
-        parts["last"] = parts.groupby("session")["last"].transform("last")
-        sessions = parts.drop_duplicates("session", ignore_index=True)
-        return sessions.assign(orders=[self.orders[session] for session in sessions["session"]])
+        parts = pd.concat(self._parts, ignore_index=True)
+        firsts = np.flatnonzero(session_starts(parts))
+        last, sessions = parts["last"].to_numpy()[np.r_[firsts[1:], 0] - 1], parts.take(firsts)
+        orders = [self.orders[session] for session in sessions["session"]]
+        return sessions.assign(last=last, orders=orders).reset_index(drop=True)
 
 # %% ../../nbs/trading/666_replay.ipynb #b4e3116b
 def _priced(fills: Any, plan: Plan, sessions: pd.DataFrame) -> pd.DataFrame:
@@ -160,7 +163,12 @@ def replay(plan: Plan) -> tuple[pd.DataFrame, NDArray[np.int64], Seen]:
             for name in ("session", *book_columns(1), *TRADE_COLUMNS)
         }
         signal = (forecast > limit).view(np.int8) - (forecast < -limit).view(np.int8)
-        columns |= {"time": time_ns(table), "flaw": flaws, "signal": signal, "size": size}
+        columns |= {
+            "time": time_ns(table),
+            "flaw": flaws,
+            "signal": signal,
+            "size": size,
+        }
         seen.add(start, table, columns, trader.run(columns))
     fills = trader.finish()
-    return _priced(fills, plan, seen.sessions()), fills["row"].copy(), seen
+    return _priced(fills, plan, seen.sessions), fills["row"].copy(), seen

@@ -59,7 +59,7 @@ class _Fills:
     def __init__(self, plan: Plan, remarks: Sequence[str] = ()) -> None:
         self._plan = plan
         self.trades, self._rows, seen = replay(plan)
-        self._sessions = seen.sessions()
+        self._sessions = seen.sessions
         self.note = " ".join([*notes(plan, self.trades, self._rows, seen), *remarks])
 
     @cached_property

@@ -172,6 +172,13 @@ def test_a_forecast_that_cannot_be_a_price_is_warned_of_until_it_has_a_threshold
     assert not recwarn
 
 
+def test_a_difference_of_a_models_probabilities_is_warned_of_however_small():
+    chances = pd.DataFrame({"h10_up": [0.301] * 3, "h10_down": 0.3})
+    chances.attrs["labels"] = "classes"
+    with pytest.warns(UserWarning, match="looks like a probability"):
+        mt.backtest(chances["h10_up"] - chances["h10_down"], book([100] * 3), latency=0, fee_bps=0)
+
+
 def test_several_columns_are_refused_with_one_that_works():
     ticks = mt.simulate_ticks(500)
     forecast, costs = best_forecast(ticks), {"latency": 0, "fee_bps": 0, "threshold": 0}
