@@ -9,6 +9,7 @@ import timeit
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -54,7 +55,8 @@ def beside_hftbacktest(setup: Setup, table: str, latency: str) -> Values:
     "Ours is timed from the table to the result, and hftbacktest from events that are already made."
     rows, tick_size = 2000 if setup.quick else 2_000_000, TICK_SIZES[table]
     ticks = _with_signal(mt.simulate_ticks(rows, levels=1) if table == "simulated" else setup.ticks(table))
-    seconds = np.median(timeit.repeat(lambda: _quote(ticks, latency), number=1, repeat=_REPEATS))
+    with patch("pyarrow.cpu_count", lambda: 1):  # the threads that check a table
+        seconds = np.median(timeit.repeat(lambda: _quote(ticks, latency), number=1, repeat=_REPEATS))
     trades = _quote(ticks, latency).trades.query("passive")
     ours = set(zip(time_ns(trades), trades["quantity"], (trades["price"] / tick_size).round(), strict=True))
 
@@ -100,7 +102,7 @@ FINDINGS = {
     "quoter": [
         Job(beside_hftbacktest, (table, latency), timed=True, simulated=table == "simulated")
         for table in TICK_SIZES
-        for latency in LATENCIES
+        for latency in LATENCIES[: 1 if table == "simulated" else None]
     ],
     "quoter-on-disk": [Job(on_disk, (ticks,), timed=True, simulated=True) for ticks in MEMORY_TICKS],
 }

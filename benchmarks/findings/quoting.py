@@ -44,6 +44,8 @@ FINDINGS = {"quoting": [Job(quoting, (table,)) for table in TABLES]}
 
 def _with_interval(found: Finding, field: str, table: str, scale: float = 1) -> str:
     value, *ends = (cell(scale * x, "+.2f") for x in found.get(field, "quoting", table).flat)
+    if ends and value == MISSING:
+        return "no fills"
     return value if not ends or MISSING in ends else f"{value} ({ends[0]} to {ends[1]})"
 
 
