@@ -48,15 +48,12 @@ def _print_trading(study: Study) -> None:
     if traded := study.traded:
         results = {f"quoting on {traded.horizon}": traded.informed, "quoting, no forecast": traded.blind}
         results |= {f"crossing on {name}": each for name, each in traded.crossing.items() if len(each.trades)}
-        table = pd.DataFrame.from_dict(
-            {name: each.summary() for name, each in results.items()}, orient="index"
-        )
+        table = pd.concat({name: each.stats("symbol") for name, each in results.items()})
+        table = table[list(traded.blind.summary())].rename_axis([None, None])
+        table = table.droplevel(1) if len(table) == len(results) else table
         form = money(*table.drop(columns="trades").to_numpy().flat)
-        print(
-            "\nAfter costs, for one unit of each symbol",
-            table.to_string(float_format=f"{{:{form}}}".format),
-            sep="\n",
-        )
+        print("\nAfter costs, trading one unit")
+        print(table.to_string(float_format=f"{{:{form}}}".format, max_rows=30))
     print()
     print(textwrap.fill(f"Does it beat the baselines? {lead_verdict(study)}", 100))
     print(textwrap.fill(f"Does it pay? {profit_verdict(study)}", 100))

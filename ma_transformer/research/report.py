@@ -33,7 +33,7 @@ h1 { font-size: 1.6rem; overflow-wrap: anywhere }
 h2 { font-size: 1.2rem; margin-top: 2.2rem; border-bottom: 1px solid #d5dae1 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .6rem 0; font-size: 14px }
 th, td { padding: .15rem .7rem; text-align: right; vertical-align: top; border-bottom: 1px solid #e8ebef }
-tbody th { text-align: left; font-weight: 500 }
+tbody th { text-align: left; font-weight: 500; white-space: nowrap }
 img { max-width: 100% } summary { cursor: pointer; color: #1f5fa8 }
 .wide { overflow-x: auto }
 .verdict { background: #f1f5fa; border-left: 4px solid #1f5fa8; padding: .5rem .8rem; margin: .6rem 0 }
@@ -153,6 +153,7 @@ def _money_table(results: dict[str, Backtest], by_symbol: bool) -> str:
     }
     forms |= {"turnover": ",.0f", "mean_position": ".2f", "median_holding_seconds": ",.1f", "sharpe": ".1f"}
     shown = stats[list(forms)].dropna(axis=1, how="all")
+    shown = shown.drop(columns=["turnover", "mean_position"] * by_symbol, errors="ignore")
     shown = shown.apply(
         lambda column: column.map(f"{{:{forms[str(column.name)]}}}".format, na_action="ignore")
     )
@@ -163,14 +164,16 @@ def _money_table(results: dict[str, Backtest], by_symbol: bool) -> str:
 
 
 def _draw_quoters(quoters: dict[str, Backtest], several: bool) -> str:
-    axes = _figure(2)
+    "Of several symbols, only the one that trades most."
+    axes, symbol = _figure(2), quoters["without"].stats("symbol")["trades"].idxmax() if several else None
     for n, (name, result) in enumerate(quoters.items()):
-        draw_equity(result, axes[0], label=name, color=f"C{n}")
-        lines = result.markouts()
+        draw_equity(result, axes[0], symbol, label=name, color=f"C{n}")
+        lines = result.markouts(by="symbol") if several else result.markouts()
+        lines = lines[lines.index.get_level_values(0) == symbol].droplevel(0) if several else lines
         at, bps = np.arange(len(lines)) + 0.1 * (2 * n - 1), lines["bps"] / lines["markout"]
         axes[1].plot(at, lines["bps"], f"C{n}o")
         axes[1].vlines(at, lines["markout_low"] * bps, lines["markout_high"] * bps, f"C{n}")
-    axes[0].set_title("Equity, with one unit of each symbol" if several else "Equity")
+    axes[0].set_title("Equity of the symbol that trades most" if several else "Equity")
     axes[0].legend(frameon=False)
     axes[1].axhline(0, color="gray", linewidth=0.5)
     axes[1].set_xticks(range(len(lines)), lines.index)
@@ -218,7 +221,7 @@ def _crossing(traded: AfterCosts, costs: Costs, several: bool) -> Iterator[str]:
     notes = {name: _note(result) for name, result in traded.crossing.items()}
     for note in filter(None, dict.fromkeys(notes.values())):
         yield _text("p", f"{', '.join(name for name in notes if notes[name] == note)}. {note}")
-    if (name := traded.crossing_horizon) in busy:
+    if (name := traded.crossing_horizon) in busy and not several:
         axes = busy[name].plot(_figure(2))
         axes[0].figure.suptitle(f"{name}, the best horizon on the validation ticks")
         yield _image(axes[0], "Equity against time, and profit against latency")

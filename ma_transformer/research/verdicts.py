@@ -54,9 +54,9 @@ def _amount(table: pd.DataFrame, name: str) -> str:
     "One symbol's figure with its interval, or how many symbols lie on each side of 0."
     value, low, high = (table[name + end] for end in ("", "_low", "_high"))
     if len(table) > 1:
-        return (
-            f"a sure gain on {(low > 0).sum()} of {len(table)} symbols, and a sure loss on {(high < 0).sum()}"
-        )
+        counts = {"gain": (low > 0).sum(), "loss": (high < 0).sum()}
+        clear = " and ".join(f"a clear {kind} on {count}" for kind, count in counts.items() if count)
+        return f"{clear or 'nothing beyond noise on any'} of {len(table)} symbols"
     figures = value.iloc[0], low.iloc[0], high.iloc[0]
     return _figure(*figures, "+" + money(*figures), "fills")
 

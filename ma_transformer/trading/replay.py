@@ -157,6 +157,10 @@ def replay(plan: Plan) -> tuple[pd.DataFrame, NDArray[np.int64], Seen]:
     trader, seen = plan.trader(), Seen()
     for start, table, flaws in plan.tables():
         forecast, size = values_at(plan.forecast, table, start), values_at(plan.size, table, start)
+        if isinstance(plan.forecast, str) and np.isinf(forecast).any():
+            raise ValueError(
+                f"forecast holds an infinite value at row {start + np.isinf(forecast).argmax():,}"
+            )
         limit, size = plan.thresholds(table, start, flaws), np.fmax(size, 0)
         columns: dict[str, NDArray[Any]] = {
             name: table[name].to_numpy() if name in table else values_at(empty_value(name), table, start)

@@ -197,8 +197,11 @@ class Backtest(_Statistics):
     @property
     def equity(self) -> "pd.Series[float]":
         "The net profit so far, with positions marked at the mid, at each time that it changes."
-        changes = self._profits.groupby("time")["profit"].sum()
-        changes = changes.reindex(changes.index.union([self._sessions["first"].min()]), fill_value=0)
+        return self._equity(self._sessions)
+
+    def _equity(self, sessions: pd.DataFrame) -> "pd.Series[float]":
+        changes = _of(sessions, self._profits).groupby("time")["profit"].sum()
+        changes = changes.reindex(changes.index.union([sessions["first"].min()]), fill_value=0)
         times = utc_times(changes.index.to_numpy(np.int64)).rename("time")
         return pd.Series(changes.to_numpy().cumsum(), times, name="equity")
 
@@ -244,12 +247,13 @@ class Backtest(_Statistics):
         axes[1].legend()
         return axes
 
-
-def draw_equity(result: Backtest, ax: "Axes", **style: Any) -> None:
-    "A backtest's equity, at up to 4,000 of its points."
+# %% ../../nbs/trading/662_results.ipynb #dfe4623d
+def draw_equity(result: Backtest, ax: "Axes", symbol: Any = None, **style: Any) -> None:
+    "The equity of a backtest, or of one of its symbols, at up to 4,000 of its points."
     from matplotlib import dates
 
-    equity = result.equity
+    sessions = result._sessions
+    equity = result._equity(sessions if symbol is None else sessions[sessions["symbol"] == symbol])
     equity = equity.iloc[np.unique(np.linspace(0, len(equity) - 1, 4000).astype(int))]
     ax.plot(equity.index, equity, drawstyle="steps-post", linewidth=1, **style)
     ax.axhline(0, color="gray", linewidth=0.5)

@@ -179,6 +179,13 @@ def test_a_difference_of_a_models_probabilities_is_warned_of_however_small():
         mt.backtest(chances["h10_up"] - chances["h10_down"], book([100] * 3), latency=0, fee_bps=0)
 
 
+def test_a_forecast_that_has_no_direction_or_no_end_is_refused():
+    ticks = book([100] * 2, h10_vol=1.0, mine=[0, np.inf])
+    for name, message in {"h10_vol": "no direction", "mine": "infinite value at row 1"}.items():
+        with pytest.raises(ValueError, match=message):
+            mt.backtest(name, ticks, latency=0, fee_bps=0)
+
+
 def test_several_columns_are_refused_with_one_that_works():
     ticks = mt.simulate_ticks(500)
     forecast, costs = best_forecast(ticks), {"latency": 0, "fee_bps": 0, "threshold": 0}
