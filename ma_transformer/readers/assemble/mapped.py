@@ -27,6 +27,7 @@ _MINUTE = 60 * 10**9
 
 # The largest numbers of programs' types, some also in billionths, and what people write for none.
 _HUGE = [2**31 - 1, 2**32 - 1, 9_999_999_999, 2.0**63 / 1e9, 2.0**63, 2.0**64]
+_PLACEHOLDERS = "placeholders for no price, read as empty"
 _ROUND = [-1, -999, -9999, -99999, 99999, 999999, 9999999]
 
 
@@ -38,12 +39,32 @@ def _prices(batch: Batch, name: str, size: Floats) -> Floats:
     absurd = abs(price) >= MAX_MAGNITUDE
     batch.refuse(absurd & (size > 0), name, f"which is not a finite number below {MAX_MAGNITUDE:g}")
     none = (absurd | np.isin(abs(price), _HUGE)) & ~(size > 0) | np.isin(price, _ROUND) & (size == 0)
-    batch.note("placeholders for no price, read as empty", none, warn=True)
+    batch.note(_PLACEHOLDERS, none, warn=True)
     return np.where(none, np.nan, price)
 
 
+def _sizes(batch: Batch, name: str | None) -> Floats:
+    "A column of sizes, with NaN for a placeholder."
+    size = batch.sizes(name) if name else np.full(len(batch), np.nan)
+    if np.fmax.reduce(size) >= min(_HUGE):
+        batch.note("placeholders for no size, read as unknown", none := np.isin(size, _HUGE), warn=True)
+        return np.where(none, np.nan, size)
+    return size
+
+
+def _without_far_prices(batch: Batch, chunk: Chunk, level: int) -> None:
+    for side, other in (("bid", "ask"), ("ask", "bid")):
+        (price, size), (near, shown) = (
+            (chunk[f"{each}_px_{level:02}"], chunk[f"{each}_sz_{level:02}"]) for each in (side, other)
+        )
+        if not size.all():
+            far = (size == 0) & (shown > 0) & (near > 0) & ((price >= 10 * near) | (price <= near / 10))
+            batch.note(_PLACEHOLDERS, far, warn=True)
+            chunk[f"{side}_px_{level:02}"] = np.where(far, np.nan, price)
+
+
 def _side_of_level(batch: Batch, price_name: str, size_name: str | None, best: bool) -> tuple[Any, Any]:
-    size = batch.sizes(size_name) if size_name else np.full(len(batch), np.nan)
+    size = _sizes(batch, size_name)
     price = _prices(batch, price_name, size)
     if size_name and price.min() > 0 and size.min() >= 0:
         return price, size
@@ -66,7 +87,7 @@ def _aggressor(batch: Batch, name: str) -> NDArray[np.int8]:
 
 
 def _trades(batch: Batch, columns: Mapping[str, str]) -> Chunk:
-    size = batch.sizes(columns["trade_sz"]) if "trade_sz" in columns else np.full(len(batch), np.nan)
+    size = _sizes(batch, columns.get("trade_sz"))
     price = _prices(batch, columns["trade_px"], size)
     batch.note("trades without a price", np.isnan(price) & (size > 0), warn=True)
     batch.note("trades without a size, counted as 0", ~np.isnan(price) & np.isnan(size))
@@ -153,6 +174,7 @@ def read_mapped(
                 chunk[price], chunk[size] = _side_of_level(
                     batch, columns[price], columns.get(size), level == 0
                 )
+            _without_far_prices(batch, chunk, level)
         if "trade_px" in columns:
             chunk |= _trades(batch, columns)
         chunk |= {OWN + name: _own_column(batch, name) for name in own}

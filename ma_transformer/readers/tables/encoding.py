@@ -27,7 +27,7 @@ def _utf8(blocks: Iterator[bytes], source: Source, encoding: str | None) -> Iter
                 name = (
                     name or chardet.detect(block, max_bytes=len(block), include_encodings=_USUAL)["encoding"]
                 )
-                errors = "strict" if encoding else "replace"
+                errors = "strict" if encoding else "backslashreplace"
                 decoder = codecs.getincrementaldecoder(name or "cp1252")(errors)
             yield decoder.decode(block).removeprefix("\ufeff").encode() if decoder else block
         yield decoder.decode(b"", final=True).encode() if decoder else b""

@@ -23,6 +23,10 @@ _ZONES = {"est": -5, "edt": -4, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst":
 _ZONES |= {"cdt": -5, "mdt": -6, "pdt": -7, "msk": 3, "hkt": 8, "sgt": 8, "kst": 9, "aest": 10, "aedt": 11}
 _VAGUE_ZONES = "et|ct|pt|cst|mst|pst|bst|ist"  # each has meant several
 ZONE = rf"{_VAGUE_ZONES}|[a-z]+/[a-z_/]+|(?:z|utc|gmt|{'|'.join(_ZONES)})?(?: ?[-+]\d\d?(?::?[0-5]\d)?)?"
+_NAMES_A_ZONE = re.compile(
+    rf"(?i)(?<![a-z])({_VAGUE_ZONES}|{'|'.join(_ZONES)}|ny|new.?york|chicago|central|pacific|london|tokyo"
+    r"|(america|asia|australia|europe)/\w+|(utc|gmt) ?[-+] ?\d+)(?![a-z])"
+)
 _QUARTER_HOUR, _MAX_OFFSET = 900 * 10**9, 14 * 3600 * 10**9
 
 
@@ -46,7 +50,9 @@ class LocalClock:
     def to_utc(self, batch: Batch, wall: NDArray[np.int64]) -> NDArray[np.int64]:
         "Times on a local clock, as UTC. The hour that autumn repeats is told apart by the step back."
         if self.tz is None:
-            self.table.reading.note("times without a zone taken as UTC (tz= says otherwise)", len(wall))
+            note = "times without a zone taken as UTC (tz= says otherwise)"
+            doubt = bool(_NAMES_A_ZONE.search(self.name)) or any(map(self.table.has, ("timezone", "tz")))
+            self.table.reading.note(note, len(wall), warn=doubt)
             return wall
         starts = np.flatnonzero(run_starts(wall // _QUARTER_HOUR))
         local = pd.DatetimeIndex(wall[starts].view("datetime64[ns]"))

@@ -21,7 +21,8 @@ from .reading import Reading
 # %% ../../../nbs/readers/tables/148_symbols.ipynb #17ce08b8
 _NOT_SYMBOL = re.compile(
     r"(\.(csv|tsv|txt|parquet|feather|arrow|dbn|gz|zst|bz2|xz|zip))+(?=$|/)"
-    r"|(?<![^\W_])(dat|ascii|csv|quotes?|trades?|ticks?|book|l\d|n?bbo|taq|(part|chunk|day)[-_]?\d+[^/]*)(?![^\W_])"
+    r"|(?<![^\W_])(dat|ascii|csv|quotes?|trades?|ticks?|book|l\d|n?bbo|taq|"
+    r"(part|chunk|day)[-_]?\d+(?-i:[-.\da-z]*)(_\d[^/]*)?)(?![^\W_])"
     r"|(?<![a-z\d])t?_?(19|20)\d\d([-_.]?[01]\d)([-_.]?[0-3]\d(t?[\d:-]*z?))?(?![a-z\d])"
     r"|(?<!\d)\d\d[-_.]\d\d[-_.](19|20)\d\d(?!\d)",
     re.IGNORECASE,

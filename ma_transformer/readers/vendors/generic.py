@@ -19,10 +19,34 @@ from ..tables.cells import as_categories
 from ..tables.reading import day_ns
 from .columns import book_column, match_columns
 
-# %% ../../../nbs/readers/vendors/126_generic.ipynb #c4
+# %% ../../../nbs/readers/vendors/126_generic.ipynb #9d0bba62
+_VENUE, _KIND_OF_ROW = "ex|exch|exchange|venue", "(event|tick|msg|message|record)?type|event"
+_APART = "(to keep them apart, give each its own name in the column symbol)"
+_INSTRUMENT = (
+    "expiry|expiration(date)?|maturity(date)?|strike(price)?|optiontype|putcall|callput|permno|conid|cusip|figi"
+    "|(symbol|ticker|instrument|contract|product)(id|code|name|token|symbol|month)"
+)
+
+
+def _note_mixed_books(batch: Batch, chunk: Chunk, tags: Sequence[str]) -> None:
+    "One symbol's rows may differ in a column such as the strike, or go to and fro between two prices."
+    for tag in tags:
+        _, first, symbol = np.unique(chunk["symbol"], return_index=True, return_inverse=True)
+        codes = as_categories(batch[tag])[0]
+        note = f"rows of another {tag!r}, read into the same book {_APART}"
+        batch.note(note, codes != codes[first][symbol], warn=True)
+    if "bid_px_00" in chunk:
+        rows = np.argsort(chunk["symbol"][:1000], kind="stable")
+        bid, spread = chunk["bid_px_00"][rows], (chunk["ask_px_00"] - chunk["bid_px_00"])[rows]
+        moves = np.diff(bid) * (np.diff(chunk["symbol"][rows]) == 0)
+        jumps = np.flatnonzero(abs(moves) > np.maximum(10 * spread, abs(bid) / 1000)[1:])
+        if len(jumps) > max(20, len(rows) / 10) and (np.diff(np.sign(moves[jumps])) != 0).mean() > 0.9:
+            note = f"jumps to and fro, as if between two instruments {_APART}"
+            batch.table.note(note, batch.lines[rows[jumps + 1]], warn=True)
+
+
 def _checked(batch: Batch, chunk: Chunk, columns: dict[str, str], tags: Sequence[str]) -> Chunk:
     "`chunk`, after a look for signs that the columns do not mean what their names suggest."
-    codes, words = as_categories(batch[tags[0]]) if tags else (np.zeros(len(batch), np.int32), [""])
     if "bid_px_00" in chunk:
         crossed = chunk["bid_px_00"] > chunk["ask_px_00"]
         batch.note(
@@ -30,27 +54,23 @@ def _checked(batch: Batch, chunk: Chunk, columns: dict[str, str], tags: Sequence
             crossed & (crossed.mean() > 0.5),
             warn=True,
         )
-        if len(words) > 1 and "trade_px" not in chunk:
-            _, first, symbol = np.unique(chunk["symbol"], return_index=True, return_inverse=True)
-            batch.note(
-                f"quotes of another {tags[0]!r}, read into the same book",
-                codes != codes[first][symbol],
-                warn=True,
-            )
-    elif "trade_px" not in (batch.table.reading.options.columns or {}):
+    elif tags and "trade_px" not in (batch.table.reading.options.columns or {}):
+        codes, words = as_categories(batch[tags[0]])
         quotes = np.array([bool(re.search("(?i)bid|ask|offer|quote", word)) for word in words])
         are_sides = all(re.fullmatch("(?i)bid|ask", word) for word in words)
         if quotes.any() and not are_sides:
             problem = "so quotes and trades share the columns; give the bid and the ask columns of their own"
             batch.refuse(quotes[codes], tags[0], problem)
-    if (
-        key(columns.get("trade_side", "trade_side")) in ("side", "direction")
-        and (chunk["trade_side"] >= 0).all()
-    ):
+    if key(columns.get("trade_sz", "")) in ("volume", "vol") and len(batch) > 9:
+        rows = np.argsort(chunk["symbol"], kind="stable")
+        steps = np.diff(chunk["trade_sz"][rows])[np.diff(chunk["symbol"][rows]) == 0]
+        note = "files whose volume only grows, read as each trade's size (pass its differences instead)"
+        batch.table.reading.note(note, (steps > 0).sum() > max(8, 100 * (steps < 0).sum()), warn=True)
+    if key(columns.get("trade_side", "trade_side")) != "tradeside" and (chunk["trade_side"] >= 0).all():
         codes, words = as_categories(batch[columns["trade_side"]])
         batch.note(
             "trades whose side is 0, read as unknown",
-            np.isin(words, ["0", "0.0"])[codes] & (chunk["trade_sz"] > 0),
+            np.isin(words, ["0", "0.0"])[codes] & (chunk["trade_sz"] > 0) & (chunk["trade_side"] == 0),
             warn=True,
         )
     return chunk
@@ -83,6 +103,10 @@ def _note_unused_options(batch: Batch, chunk: Chunk, columns: dict[str, str]) ->
     if (day := day_ns(options.date)) is not None and batch.table.has_dates:
         elsewhere = abs(chunk["time"] - day - DAY // 2) > DAY
         batch.note("rows with a date of their own, which date= does not change", elsewhere, warn=True)
+    if day is None and not batch.table.has_dates and batch.table.source:
+        days = set(map(day_ns, re.findall(r"(?<!\d)\d{4}[-_.]?\d\d[-_.]?\d\d", batch.table.source.name)))
+        note = "rows put on the first of the dates in their file's name (date= says otherwise)"
+        batch.note(note, np.full(len(batch), len(days - {None}) > 1), warn=True)
 
 # %% ../../../nbs/readers/vendors/126_generic.ipynb #c6
 _ZONES = {"utc": "UTC", "gmt": "UTC", "eet": "Europe/Athens", "cet": "Europe/Berlin", "jst": "Asia/Tokyo"}
@@ -91,7 +115,8 @@ _ZONES |= dict.fromkeys(["et", "est", "edt", "eastern"], "America/New_York")
 
 def _zone(name: str) -> str | None:
     "The zone that the name of a column of times gives, as in `Time (ET)`."
-    return next((_ZONES[word] for word in re.findall("[a-z]+", name.lower()) if word in _ZONES), None)
+    words = re.findall(r"[a-z]+(?: ?[-+] ?\d)?", name.lower())  # UTC+8 is not UTC
+    return next((_ZONES[word] for word in words if word in _ZONES), None)
 
 
 def _own_columns(table: Table, free: Sequence[str]) -> list[str]:
@@ -124,16 +149,17 @@ def read_table(table: Table) -> Iterator[Chunk]:
     if "bid_px_00" in columns and table.has("order id", "direction"):
         note = "files like LOBSTER's two joined, read with unscaled prices and no trades (pass the two)"
         table.reading.note(note, warn=True)
-    words = [name for name in free if name not in table.number_columns and table.names.count(name) == 1]
-    tags = (
-        "ex|exch|exchange|venue" if "bid_px_00" in columns else "(event|tick|msg|message|record)?type|event"
-    )
-    also = [name for name in words if re.fullmatch(tags, key(name))][:1]
+    free = [name for name in free if table.names.count(name) == 1]
+    words = [name for name in free if name not in table.number_columns]
+    kinds = [name for name in words if re.fullmatch(_KIND_OF_ROW, key(name)) and "bid_px_00" not in columns]
+    tags = [name for name in free if re.fullmatch(_INSTRUMENT, key(name))]
+    tags += [name for name in words if re.fullmatch(_VENUE, key(name)) and "trade_px" not in columns]
     previous = PreviousBySymbol()
-    for batch, chunk in read_mapped(table, columns, _zone(columns["time"]), also=also, own=own):
+    for batch, chunk in read_mapped(table, columns, _zone(columns["time"]), also=kinds + tags, own=own):
         _check_clock(batch, chunk, columns, previous)
         _note_unused_options(batch, chunk, columns)
-        yield _checked(batch, chunk, columns, also)
+        _note_mixed_books(batch, chunk, tags)
+        yield _checked(batch, chunk, columns, kinds)
 
 
 TABLE = Format("table", lambda table: True, read_table)

@@ -38,7 +38,8 @@ _BEST = {
     for (ours, names), matched in zip(_QUOTES.items(), ["NBB", "NBO", "NBBQTY", "NBOQTY"], strict=True)
 }
 _TRADES = {"trade_px": ["PRICE", "TRADE_PRICE"], "trade_sz": ["SIZE", "TRADE_VOLUME"]}
-_QUOTE_CONDITION = ["QU_COND", "QUOTE_CONDITION"]
+_QUOTE_CONDITION, _CANCEL = ["QU_COND", "QUOTE_CONDITION"], ["QU_CANCEL", "QUOTE_CANCEL_CORRECTION"]
+_ABNORMAL_MODES = [4, 7, 9, 11, 13, 14, 15, 19, 20, 27, 28]
 
 
 def _has_code(batch: Batch, names: list[str], codes: str) -> NDArray[np.bool_]:
@@ -60,7 +61,9 @@ def _consolidated(table: Table, rows: Iterator[tuple[Batch, Chunk]], exchange: s
         table.reading.note("quotes of single exchanges, consolidated into the best across them", len(batch))
         codes, names = as_categories(batch[exchange])
         chunk["venue"] = np.array([venues.setdefault(name.upper(), len(venues)) for name in names])[codes]
-        withdrawn = _has_code(batch, _QUOTE_CONDITION, "CLNU")
+        withdrawn = _has_code(batch, _QUOTE_CONDITION, "CLNU") | _has_code(batch, _CANCEL, "B")
+        if table.has("MODE"):
+            withdrawn |= np.isin(batch.numbers("MODE"), _ABNORMAL_MODES)
         batch.note("quotes that are closed or not firm, left out of the best", withdrawn)
         chunk |= {name: np.where(withdrawn, 0, chunk[name]) for name in ("bid_sz_00", "ask_sz_00")}
         quotes = sort_by(chunk, "symbol")
@@ -120,9 +123,8 @@ def read_taq(table: Table) -> Iterator[Chunk]:
     }
     if kind == _QUOTES:
         exchange = "EX" if table.has("EX") else "EXCHANGE"
-        return _consolidated(
-            table, _rows(table, columns, [exchange, *filter(table.has, _QUOTE_CONDITION)]), exchange
-        )
+        codes = [exchange, *filter(table.has, [*_QUOTE_CONDITION, *_CANCEL, "MODE"])]
+        return _consolidated(table, _rows(table, columns, codes), exchange)
     if "trade_px" not in kind:
         return (chunk for _, chunk in _rows(table, columns, []))
     codes = list(filter(table.has, _CORRECTION + _SALE_CONDITION))

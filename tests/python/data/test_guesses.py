@@ -42,6 +42,9 @@ pytestmark = pytest.mark.filterwarnings("error")
         ("MSFT/quotes/2024-01-02.csv", "MSFT"),
         ("symbol=A%2FB/part-0.parquet", "A/B"),
         ("data/part-00001-abc.snappy.parquet", ""),
+        ("data/part-00001-abc_00003.c000.snappy.parquet", ""),
+        ("day1_AAPL.csv", "AAPL"),
+        ("part-0_msft.csv", "msft"),
     ],
 )
 def test_the_symbol_in_a_path(path, symbol):
@@ -134,3 +137,72 @@ def test_two_names_for_one_symbol_warn_unless_only_dates_and_kinds_differ(read, 
     with pytest.warns(UserWarning, match="same symbol as one with another name .symbol= confirms"):
         mt.read_ticks(tmp_path)
     assert len(mt.read_ticks(tmp_path, symbol="ABC")) == 3
+
+
+@pytest.mark.parametrize("none", [999999.99, 199999.99, 214748.3647, 1e9, 0.0001, 5e-324, -7])
+def test_a_far_price_without_a_size_is_a_placeholder(read, none):
+    rows = [f"{T},10,{none},1,0", f"{T},{none},11,0,1", f"{T},10,12,1,0", f"{T},10,999,1,1"]
+    with pytest.warns(UserWarning, match=r"placeholders for no price, read as empty: 2 "):
+        ticks = read("time,bid,ask,bid_size,ask_size", *rows)
+    np.testing.assert_array_equal(
+        ticks[["bid_px_00", "ask_px_00"]], [[10, np.nan], [np.nan, 11], [10, 12], [10, 999]]
+    )
+
+
+@pytest.mark.parametrize("none", [2**31 - 1, 2**32 - 1, 2**63 - 1])
+def test_a_placeholder_is_no_size(read, none):
+    with pytest.warns(UserWarning, match="placeholders for no size"):
+        ticks = read("time,bid,ask,bid_size,ask_size", f"{T},10,{none},{none},{none}")
+    np.testing.assert_array_equal(ticks[["bid_px_00", "ask_px_00", "bid_sz_00"]], [[10, np.nan, np.nan]])
+
+
+@pytest.mark.parametrize("column", ["strike", "Expiry", "permno", "instrument_token", "Exchange", "which"])
+def test_two_instruments_in_one_table_warn_until_a_column_names_them(read, column):
+    names = ["A", "B"] if column in ("Expiry", "Exchange") else [450, 455]
+    step = 50 if column == "which" else 0.01  # an unknown name is found out by the prices alone
+    rows = [f"{1706711400 + n},{names[n % 2]},{10 + n % 2 * step},{10.1 + n % 2 * step}" for n in range(30)]
+    with pytest.warns(UserWarning, match="its own name in the column symbol"):
+        read(f"time,{column},bid,ask", *rows)
+    assert read("time,symbol,bid,ask", *rows).groupby("symbol", observed=True).size().tolist() == [15, 15]
+
+
+def test_the_large_steps_of_one_instrument_are_no_second_one(read):
+    bids = 1000 + 5 * np.random.default_rng(0).normal(size=200).cumsum()
+    assert len(read("time,bid,ask", *(f"{1706711400 + n},{b},{b + 0.01}" for n, b in enumerate(bids)))) == 200
+
+
+@pytest.mark.parametrize(
+    "name", ["Time (UTC+8)", "Time (GMT-5)", "time_hkt", "Time (CT)", "Time Asia/Manila"]
+)
+def test_a_zone_in_a_header_is_not_passed_over(read, name):
+    with pytest.warns(UserWarning, match="taken as UTC .tz="):
+        read(f"{name},bid,ask", "2024-01-31 18:00:00,1,2")
+    assert read(f"{name},bid,ask", "2024-01-31 18:00:00,1,2", tz="+08:00")["time"][0] == pd.Timestamp(T)
+
+
+def test_two_dates_in_a_name_warn_until_one_is_given(read):
+    lines, name = ["time,bid,ask", "10:00:00,1,2"], "ZZ_20240315_2024-01-31.csv"
+    with pytest.warns(UserWarning, match="first of the dates"):
+        read(*lines, name=name)
+    assert read(*lines, name=name, date="2024-01-31")["time"][0] == pd.Timestamp(T)
+
+
+@pytest.mark.parametrize("name", ["side", "aggressor", "taker_side", "trade_direction"])
+def test_sides_of_0_and_1_warn(read, name):
+    with pytest.warns(UserWarning, match="side is 0, read as unknown: 1"):
+        read(f"time,price,size,{name}", f"{T},10,1,0", f"{T},10,1,1")
+    assert read("time,price,size,is_buyer_maker", f"{T},10,1,0")["trade_side"].tolist() == [1]
+
+
+def test_a_running_volume_warns_and_its_differences_do_not():
+    sizes = [3, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8]
+    trades = pd.DataFrame({"time": 1706711401, "last": 10, "volume": np.cumsum(sizes)})
+    with pytest.warns(UserWarning, match="volume only grows.*its differences"):
+        mt.read_ticks(trades)
+    trades["volume"] = np.diff(trades["volume"], prepend=0)
+    assert mt.read_ticks(trades)["trade_sz"].tolist() == sizes
+
+
+def test_bytes_that_the_encoding_lacks_keep_two_symbols_apart(tmp_path):
+    (tmp_path / "t.csv").write_bytes(f"time,symbol,bid,ask\n{T},Ťa,1,2\n{T},ťa,5,6\n".encode("cp1250"))
+    assert mt.read_ticks(tmp_path)["symbol"].tolist() == ["\\x8da", "\\x9da"]

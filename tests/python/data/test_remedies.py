@@ -398,3 +398,18 @@ def test_a_locked_archive(tmp_path):
         mt.read_ticks(tmp_path / "t.zip")
     with zipfile.ZipFile(tmp_path / "t.zip") as archive:
         assert is_right(mt.read_ticks(archive.extract("t.csv", tmp_path, b"word")))
+
+
+def test_lobster_with_marks_between_thousands_or_with_its_two_files_joined(tmp_path):
+    paths = [Path(shutil.copy(path, tmp_path)) for path in sorted(FIXTURES.glob("ACME_2024*_1.csv"))]
+    ticks, (messages, book) = mt.read_ticks(tmp_path), (pd.read_csv(path, header=None) for path in paths)
+    messages.columns = ["time", "type", "order_id", "size", "price", "direction"]
+    book.columns = ["ask_price_1", "ask_size_1", "bid_price_1", "bid_size_1"]
+    with pytest.warns(UserWarning, match="pass the two"):
+        mt.read_ticks(messages.join(book), **DAY)
+    assert mt.read_ticks(paths).equals(ticks)
+    messages.to_csv(paths[0], sep=";", decimal=",", header=False, index=False)
+    book.map(lambda n: f"{n:,}".replace(",", ".")).to_csv(paths[1], sep=";", header=False, index=False)
+    with pytest.raises(ValueError, match='pass decimal=","'):
+        mt.read_ticks(tmp_path)
+    assert mt.read_ticks(tmp_path, decimal=",").equals(ticks)

@@ -114,10 +114,18 @@ def test_taq_corrections_and_sale_conditions(header, read):
         read(header, lines[-1])
 
 
-@pytest.mark.parametrize(("condition", "bid"), [*((c, 11) for c in "ABHORWY"), *((c, 10) for c in "CLNU")])
-def test_taq_quote_conditions(condition, bid, read):
-    quotes = ["N,10,1,13,1,R", "P,10.5,1,13,1,R", f"P,11,1,13,1,{condition}"]
-    ticks = read("DT,EX,BID,BIDSIZ,ASK,ASKSIZ,QU_COND", *(f"2024-03-04 10:00:00,{row}" for row in quotes))
+@pytest.mark.parametrize(
+    ("column", "condition", "bid"),
+    [
+        *(("QU_COND", code, 11) for code in "ABHORWY"),
+        *(("QU_COND", code, 10) for code in "CLNU"),
+        *(("QU_CANCEL", code, bid) for code, bid in (("A", 11), ("B", 10), ("C", 11))),
+        *(("MODE", code, bid) for code, bid in ((12, 11), (10, 11), (4, 10), (9, 10), (28, 10))),
+    ],
+)
+def test_taq_quote_conditions(column, condition, bid, read):
+    quotes = ["N,10,1,13,1,", "P,10.5,1,13,1,", f"P,11,1,13,1,{condition}"]
+    ticks = read(f"DT,EX,BID,BIDSIZ,ASK,ASKSIZ,{column}", *(f"2024-03-04 10:00:00,{row}" for row in quotes))
     assert ticks["bid_px_00"].tolist() == [10, 10.5, bid]
 
 
