@@ -67,10 +67,11 @@ const std::string& Setting::text() const {
 std::string_view Bundle::take(const std::string& name, const std::string& dtype, size_t element_bytes,
                               const std::vector<int64_t>& shape) {
   const auto found = tensors.find(name);
-  MA_REQUIRE(found != tensors.end(), "it lacks the tensor ", name);
+  MA_REQUIRE(found != tensors.end(), "it is damaged: it lacks the tensor ", name);
   const StoredTensor& tensor = found->second;
-  MA_REQUIRE(tensor.dtype == dtype && tensor.shape == shape, "the tensor ", name, " must be ", dtype, " ",
-             shape_text(shape), ", not ", printable(tensor.dtype), " ", printable(shape_text(tensor.shape)));
+  MA_REQUIRE(tensor.dtype == dtype && tensor.shape == shape, "it is damaged: the tensor ", name, " must be ",
+             dtype, " ", shape_text(shape), ", not ", printable(tensor.dtype), " ",
+             printable(shape_text(tensor.shape)));
   size_t bytes = element_bytes;
   bool overflow = false;
   for (const int64_t size : shape) overflow |= __builtin_mul_overflow(bytes, size, &bytes);

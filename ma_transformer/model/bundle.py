@@ -26,7 +26,7 @@ from ma_transformer.features.targets import (
     stored_labels,
 )
 from .config import ModelConfig
-from .container import read_tensors, write_tensors
+from .container import check_tensors, read_tensors, write_tensors
 from .network import Network, Taps
 from .own import Factory, OwnEncoder, check_same, describe_own
 from .quantize import int4_settings, quantize_network
@@ -110,6 +110,7 @@ def _bundle(stored: dict[str, Any], tensors: dict[str, Tensor], encoder: Factory
         network = Network(config, features, outputs, taps=taps, encoder=own)
         if stored.get("int4") is not None:
             network = quantize_network(network, **stored["int4"])
+    check_tensors(tensors, network.stored_tensors())
     network.load_stored(tensors)
     if own:
         check_same(own, stored["network"])
@@ -131,4 +132,5 @@ def load_bundle(path: str | os.PathLike[str], network: Factory | None = None) ->
     except (KeyError, TypeError, ValueError, RuntimeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())[:300]
         fault = "was saved from another network than the one given" if own else "is not a usable model"
+        fault = "is damaged, or " * (description["version"] == 1) + fault
         raise ValueError(f"{path} {fault}: {cause}") from None

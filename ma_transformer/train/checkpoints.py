@@ -22,7 +22,7 @@ from ..features.inputs import Features, read_columns
 from ..features.scalers import fit_scalers, with_signals
 from ..model import version_1
 from ..model.config import ModelConfig
-from ..model.container import read_tensors, write_tensors
+from ..model.container import check_tensors, read_tensors, write_tensors
 from ..model.network import Network, Taps, choose_taps
 from .loader import Loader
 from .rounds import Rounds
@@ -102,8 +102,16 @@ class Checkpoint(NamedTuple):
             return features, choose_taps(config, features, version_1.TAPPED)
         return Features.from_dict(self.description["features"]), Taps(**self.description["taps"])
 
+    def _check_tensors(self, rounds: Rounds) -> None:
+        "The checksum of version 1 leaves out their names, types and shapes."
+        wanted = {"ridge": rounds.ridge.sums} if "ridge" in self.tensors else {}
+        for prefix, part in (_networks(rounds.trainer) | {"optimizer.": rounds.trainer.optimizer}).items():
+            wanted |= {prefix + name: tensor for name, tensor in part.stored_tensors().items()}
+        check_tensors(self.tensors, wanted, f"{self.path} is damaged")
+
     def resume(self, rounds: Rounds) -> None:
         "Take up the weights, the optimiser's state, the ridge and the history."
+        self._check_tensors(rounds)
         trainer, rounds.history = rounds.trainer, list(self.description["history"])
         rounds.ridge.sums.copy_(self.tensors.get("ridge", rounds.ridge.sums))
         for prefix, network in _networks(trainer).items():
