@@ -16,6 +16,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from ..checks import check_memory
 from ..features.inputs import Features
 from ..features.scalers import choose_features
 from ..features.signals import Signal
@@ -102,10 +103,17 @@ class Start:
         return {name: value for name, value in settings.items() if value}
 
 
+def _check_size(config: ModelConfig) -> None:
+    "Training holds each weight six times: with its gradient, AdamW's two moments, the average and the best."
+    weights = config.layers * config.width**2 * (2 + 2 * config.ff_mult * config.experts)  # at least
+    check_memory(6 * 4 * weights, f"config: {weights:,} weights or more", "lower width, layers or experts")
+
+
 def check_start(config: Any, features: Any, drop: Any, network: Any, init: Any) -> Start:
     if not isinstance(config, ModelConfig | None):
         raise TypeError(f"config must be a ModelConfig, not {type(config).__name__}")
     if init is None:
+        _check_size(config or ModelConfig())
         return Start(config or ModelConfig(), features, drop, network)
     if not isinstance(init, Bundle):
         raise TypeError(f"init must be what fit or load returned, not {type(init).__name__}")

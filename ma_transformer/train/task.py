@@ -142,7 +142,8 @@ def _scale_and_limit(change: Floats) -> tuple[float, float]:
     size = np.abs(change[np.isfinite(change)])
     if not size.any():
         return 1.0, 5.0
-    ordinary, wild = np.quantile(size[size > 1e-6 * size.mean()], [0.9, 0.995])
+    dust = 1e-6 * np.quantile(size[size > 0], 0.99)
+    ordinary, wild = np.quantile(size[size > dust], [0.9, 0.995])
     scale = float(np.sqrt(np.mean(size.clip(max=wild) ** 2)))
     return scale, max(float(ordinary) / scale, 5.0)
 

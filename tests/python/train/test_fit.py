@@ -132,10 +132,11 @@ def test_classes_of_5_90_and_5_show_the_majority_and_report_the_collapse():
     assert "every call is flat" in scores["note"]
 
 
-def test_targets_keep_a_rare_ordinary_move_whole_and_clip_a_wild_quote():
+@pytest.mark.parametrize("wild", [5, 1e10])
+def test_targets_keep_a_rare_ordinary_move_whole_and_clip_a_wild_quote(wild):
     steps = np.zeros(30_000)
     steps[100::100] = 0.01 * (-1) ** np.arange(299)  # each is 10 standard deviations
-    steps[-50] = 5
+    steps[-50] = wild
     ticks = book(100 + steps.cumsum(), spread=1)
     y = change_task(ticks, (1,)).examples(ticks).values[:, 0].nan_to_num().numpy()
     assert np.median(np.abs(y[y != 0])) == pytest.approx(y.max(), rel=0.01) and 8 < y.max() < 11

@@ -66,7 +66,7 @@ def test_it_is_saved_without_code_and_needs_its_factory(tmp_path):
     halved = type("Halved", (GRU,), {"forward": lambda self, *args: GRU.forward(self, *args) / 2})
     for make, message in (
         (None, r"mt\.load\(path, network=make\)"),
-        (lambda inputs: GRU(inputs, 9), "another network.*size mismatch"),
+        (lambda inputs: GRU(inputs, 9), "another network.*should be float32"),
         (halved, "Halved takes its weights, but computes something else"),
         (type("Far", (GRU,), {"reach": 99}), "its reach was 32"),
     ):
@@ -158,3 +158,12 @@ def test_init_may_learn_another_target():
 def test_a_wrong_init_is_refused(settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mt.fit(TRAIN, VALID, device="cpu", **settings())
+
+
+@pytest.mark.parametrize(
+    "size", [{"width": 8192, "layers": 128}, {"width": 8192, "experts": 256, "ff_mult": 16}]
+)
+def test_a_network_too_large_for_memory_is_refused_before_it_is_built(size, monkeypatch):
+    monkeypatch.delattr("ma_transformer.train.start.Start.network")
+    with pytest.raises(ValueError, match=r"^config: .* weights .*GiB.*lower width, layers or experts"):
+        mt.fit(TICKS[:3000], TICKS[3000:], config=mt.ModelConfig(**size))
