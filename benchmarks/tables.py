@@ -42,7 +42,9 @@ def workload_table(timings: Timings) -> str:
     found = {(line["case"], line["phase"]): line for line in standings(timings.rows).to_dict("records")}
     lines = []
     for case, sizes in {row["case"]: row["params"] for row in timings.rows}.items():
-        shape = "×".join(str(sizes[name]) for name in ("batch", "seq", "heads", "dim"))
+        heads = f"{sizes['heads']}/{sizes['kv_heads']}" if sizes.get("kv_heads") else sizes["heads"]
+        axes = sizes["batch"], sizes.get("queries"), sizes["seq"], heads, sizes["dim"]
+        shape = "×".join(str(size) for size in axes if size)
         forward, both = found.get((case, "forward")), found.get((case, "forward_backward"))
         shares = " / ".join(f"{line['ceiling_share']:.0%}" for line in (forward, both) if line)
         lines.append([case, shape, *_ours_and_peer(forward), *_ours_and_peer(both), shares])

@@ -36,6 +36,7 @@ PRECOMPILE: dict[str, list[str]] = {
         for peer in ("flex", "compiled")
         for name in ("default", "medium", "large")
     ],
+    "shapes": ["shapes --peer flex --workload padding"],
     "mhc": [
         *(f"mhc --workload pre-{size}" for size in ("small", "medium", "large", "huge")),
         *(f"mhc --workload layer-{size}" for size in ("small", "large", "huge")),

@@ -200,8 +200,8 @@ void decode(const AttentionProblem& p, const Plan& plan, const KeyTables& tables
 void attention_forward(const AttentionProblem& p, const AttentionOutputs& outputs, int threads) {
   const Lowered lowered = p.lower(false);
   const KeyTables tables(p, lowered);
-  if (p.batch > 0 && p.queries > 0 && p.queries <= kFewQueries && p.dropout == 0 &&
-      lowered.passes.back().stride == 1)
+  const bool few = p.queries > 0 && p.queries <= kFewQueries && p.keys > 2 * p.queries;
+  if (few && p.batch > 0 && p.dropout == 0 && lowered.passes.back().stride == 1)
     return decode(p, lowered.plan, tables, outputs, threads);
   const auto forward = kernels().forward;
   threads = std::max(threads_for(p, threads), 1);

@@ -39,7 +39,7 @@ struct BackwardJob {
   double* bias_gradients;  // null, or where this item's shares of the slope's and the decay's go
 };
 
-constexpr int kFewQueries = 4;
+constexpr int kFewQueries = 8;
 
 // One split of the keys of one batch item, for up to kFewQueries queries in all heads.
 struct DecodeJob {

@@ -111,9 +111,9 @@ int run_pass(Kernel kernel, const AttentionProblem& p, const Lowered& lowered, s
              const Queue& queue) {
   a.plan = lowered.plan, a.pass = lowered.passes[pass];
   a.lift = ceil_div(3 * kMaxSequence, a.pass.stride);
-  const bool alone = a.plan.term_count == 1 && a.plan.terms[0].copies == 1 && !a.slopes && !a.decay;
-  Demands demands{greater(p.dim, p.value_dim), alone ? Scope::OneBand : Scope::Bands, 0};
-  if (a.masked || a.cap > 0 || a.seed || p.query_clock.data || a.split_keys) demands.scope = Scope::Options;
+  Demands demands{greater(p.dim, p.value_dim), a.slopes || a.decay ? Scope::OneBiasedBand : Scope::OneBand};
+  demands.options = a.masked || a.cap > 0 || a.seed || p.query_clock.data || a.split_keys || a.grad_lse;
+  if (a.plan.term_count > 1 || a.plan.terms[0].copies > 1) demands.scope = Scope::Bands;
   if (lowered.passes.size() > 1 || p.dim % 8 != 0 || p.value_dim % 8 != 0) demands.scope = Scope::Everything;
   for (int t = a.pass.first_term; t < a.pass.end_term; ++t) {
     const Term& term = a.plan.terms[t];
@@ -192,7 +192,7 @@ void attention_backward(const AttentionProblem& p, const AttentionOutputs& outpu
     }
     join_splits(Kernel::QueryGradient, a, gradients.q, nullptr, queue);
   }
-  a.split_keys = 0;
+  a.split_keys = 0, a.grad_lse = nullptr;
   a.tables = tables.transposed;
   for (size_t n = 0; n < passes; ++n) {
     a.result = grad_k.in_pass(n), a.second_result = grad_v.in_pass(n);

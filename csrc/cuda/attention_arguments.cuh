@@ -89,16 +89,21 @@ constexpr int kMostOwners = 256;
 
 // What a kernel can do. Leaving the rest out frees registers.
 enum class Scope {
-  OneBand,  // one band or time window, with dims that are multiples of 8
-  Bands,    // also slopes, decay, and several bands of one stride that do not overlap
-  Options,  // also a key mask, two clocks, dropout, a soft cap, and splits
-  Everything,
+  OneBand,        // one band or time window, with dims that are multiples of 8
+  OneBiasedBand,  // also slopes and decay
+  Bands,          // also several bands of one stride that do not overlap
+  Everything,     // every pattern and dim
+  // The last two again, with a key mask, two clocks, dropout, a soft cap, the gradient of the lse, and
+  // splits.
+  BandsWithOptions,
+  EverythingWithOptions,
 };
 
 // What a pass needs from its kernel.
 struct Demands {
-  int dim;  // the larger of the two head dims
-  Scope scope;
+  int dim;      // the larger of the two head dims
+  Scope scope;  // up to Everything
+  bool options;
   int reach;  // the most others that one term shows a row, or 0 if that depends on the data
 };
 

@@ -66,7 +66,7 @@ MA_DEVICE void query_gradient(const Arguments& a) {
   }
   for (int i = 0; i < 2; ++i) {
     delta[i] = quad_sum(delta[i]);
-    if (a.grad_lse) delta[i] -= walk.statistic(a.grad_lse, i) * fast_inverse(a.scale);
+    if (C::kOptions && a.grad_lse) delta[i] -= walk.statistic(a.grad_lse, i) * fast_inverse(a.scale);
     if (walk.has_row(i) && quad_column() == 0 && walk.split() == 0)
       walk.statistic(a.statistics, i) = {lse[i], delta[i]};
   }

@@ -125,7 +125,7 @@ MA_DEVICE void forward(const Arguments& a) {
     while (walk.next_round());
   };
   RowFlags wanted = ~0u;  // two bits for each round
-  if constexpr (!C::kOptions && std::is_same_v<typename C::T, __nv_bfloat16>) {
+  if constexpr (C::kSimple && !C::kOptions && std::is_same_v<typename C::T, __nv_bfloat16>) {
     wanted = 0;
     if (a.lse) {
       each_round([&](auto& walk) { wanted |= attend_without_maximum<true>(a, walk) << 2 * walk.round; });

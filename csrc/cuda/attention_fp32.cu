@@ -11,12 +11,16 @@ int launch_split(Kernel kernel, Arguments& a, const Queue& queue) {
 
 template <>
 int launch_attention<float>(Kernel kernel, const Demands& demands, Arguments& a, const Queue& queue) {
-  if (demands.dim <= 32 && demands.scope <= Scope::Bands)
-    return launch_split<Scope::Bands, 32, 4, 192, 32, 3>(kernel, a, queue);
-  if (demands.dim <= 32) return launch_split<Scope::Everything, 32, 4, 192, 32, 3>(kernel, a, queue);
-  if (demands.dim <= 64) return launch_split<Scope::Everything, 64, 4, 64, 32, 2>(kernel, a, queue);
-  if (demands.dim <= 128) return launch_split<Scope::Everything, 128, 4, 32, 16, 2>(kernel, a, queue);
-  return launch_split<Scope::Everything, 256, 2, 16, 16, 2>(kernel, a, queue);
+  constexpr Scope kAll = Scope::Everything, kOptions = Scope::EverythingWithOptions;
+  auto run = launch_split<kOptions, 256, 2, 16, 16, 2>;
+  if (demands.dim <= 128)
+    run = demands.options ? launch_split<kOptions, 128, 4, 32, 16, 2> : launch_split<kAll, 128, 4, 32, 16, 2>;
+  if (demands.dim <= 64)
+    run = demands.options ? launch_split<kOptions, 64, 4, 64, 32, 2> : launch_split<kAll, 64, 4, 64, 32, 2>;
+  if (demands.dim <= 32 && !demands.options)
+    run = demands.scope == kAll ? launch_split<kAll, 32, 4, 192, 32, 3>
+                                : launch_split<Scope::Bands, 32, 4, 192, 32, 3>;
+  return run(kernel, a, queue);
 }
 
 }  // namespace ma_core::cuda

@@ -17,9 +17,17 @@ struct HalfTilings {
   // Narrow heads, where a warp does best to visit just the keys that its own rows see.
   static int narrow(Kernel kernel, Arguments& a, const Queue& queue) {
     constexpr bool kLean = kScope == Scope::OneBand;
-    using Forward = std::conditional_t<kLean, Warp<32, 8, 384, 48, 3, 2>, Warp<32, 4, 256, 48, 5>>;
+    using Biased = Warp<32, 4, 256, 48, 5, kScope == Scope::OneBiasedBand ? 2 : 1>;
+    using Forward = std::conditional_t<kLean, Warp<32, 8, 384, 48, 3, 2>, Biased>;
     return launch<Cards::All, Forward, Warp<32, 4, 256, 32, 4 + kLean>, Warp<32, 4, 256, 32, 4>>(kernel, a,
                                                                                                  queue);
+  }
+
+  // Up to 16 queries, which one warp takes. Small thread blocks keep the most loads under way.
+  static int decode(int dim, Arguments& a, const Queue& queue) {
+    if (dim <= 32) return launch<Kernel::Forward, Cards::All, Warp<32, 1, 128, 64, 10>>(a, queue);
+    if (dim <= 64) return launch<Kernel::Forward, Cards::All, Warp<64, 2, 64, 64, 8>>(a, queue);
+    return launch<Kernel::Forward, Cards::All, Warp<128, 2, 32, 32, 6>>(a, queue);
   }
 
   template <int kDim>
@@ -34,7 +42,7 @@ struct HalfTilings {
       return launch<kCards, Group<64, 8, 384, 64, 2>, Queries, Group<64, 4, 192, kLean ? 64 : 32, 3>>(
           kernel, a, queue);
     } else if constexpr (kDim == 128) {
-      using Forward = std::conditional_t<kScope == Scope::Everything, Group<128, 4, 128, 64, 2>,
+      using Forward = std::conditional_t<kScope >= Scope::Everything, Group<128, 4, 128, 64, 2>,
                                          Group<128, 8, 128, 64, 2>>;
       return launch<kCards, Forward, Group<128, 4, 64, 32, 3>, Group<128, 4, 128, 32, 2>>(kernel, a, queue);
     } else {
@@ -42,11 +50,16 @@ struct HalfTilings {
     }
   }
 
-  static int others(int dim, Kernel kernel, Arguments& a, const Queue& queue) {
+  template <int kDim>
+  static int others(Kernel kernel, Arguments& a, const Queue& queue) {
     constexpr Cards kCards = Cards::Others;
-    if (dim <= 64) return launch<kCards, Warp<64, 4, 128, 64, 2>, Warp<64, 4, 128, 32, 2>>(kernel, a, queue);
-    if (dim <= 128) return launch<kCards, Warp<128, 4, 64, 32, 2>>(kernel, a, queue);
-    return launch<kCards, Warp<256, 4, 32, 16, 1>>(kernel, a, queue);
+    if constexpr (kDim == 64) {
+      return launch<kCards, Warp<64, 4, 128, 64, 2>, Warp<64, 4, 128, 32, 2>>(kernel, a, queue);
+    } else if constexpr (kDim == 128) {
+      return launch<kCards, Warp<128, 4, 64, 32, 2>>(kernel, a, queue);
+    } else {
+      return launch<kCards, Warp<256, 4, 32, 16, 1>>(kernel, a, queue);
+    }
   }
 };
 
@@ -55,20 +68,31 @@ int launch_attention(Kernel kernel, const Demands& demands, Arguments& a, const 
   using OneBand = HalfTilings<T, Scope::OneBand>;
   using Bands = HalfTilings<T, Scope::Bands>;
   using Everything = HalfTilings<T, Scope::Everything>;
+  using Options = HalfTilings<T, Scope::EverythingWithOptions>;
   const bool hopper = kBuiltForHopper && queue.capability() == 90;
-  const bool one = demands.scope == Scope::OneBand, simple = demands.scope <= Scope::Bands;
-  if (demands.dim <= 32 && demands.scope == Scope::Options)
-    return HalfTilings<T, Scope::Options>::narrow(kernel, a, queue);
+  const bool one = demands.scope == Scope::OneBand, simple = demands.scope != Scope::Everything;
+  const int dim = demands.dim;
+  if (kernel == Kernel::Forward && a.split_keys && a.queries <= 16 && dim <= 128)
+    return Options::decode(dim, a, queue);
   auto run = one ? OneBand::narrow : Bands::narrow;
-  if (demands.dim <= 32 && simple && !(hopper && one && demands.reach > 256)) return run(kernel, a, queue);
-  if (!hopper) return Everything::others(demands.dim, kernel, a, queue);
-  if (demands.dim <= 32) {
+  if (demands.scope == Scope::OneBiasedBand) run = HalfTilings<T, Scope::OneBiasedBand>::narrow;
+  if (demands.options) run = HalfTilings<T, Scope::BandsWithOptions>::narrow;
+  if (dim <= 32 && simple && (demands.options || !(hopper && one && demands.reach > 256)))
+    return run(kernel, a, queue);
+  if (!hopper) {
+    run = dim <= 128 ? Options::template others<128> : Options::template others<256>;
+    if (dim <= 64) run = demands.options ? Options::template others<64> : Everything::template others<64>;
+  } else if (demands.options) {
+    run = dim <= 64    ? Options::template hopper<64>
+          : dim <= 128 ? Options::template hopper<128>
+                       : Options::template hopper<256>;
+  } else if (dim <= 32) {
     run = one ? OneBand::template hopper<32> : Everything::template hopper<32>;
-  } else if (demands.dim <= 64) {
+  } else if (dim <= 64) {
     run = one      ? OneBand::template hopper<64>
           : simple ? Bands::template hopper<64>
                    : Everything::template hopper<64>;
-  } else if (demands.dim <= 128) {
+  } else if (dim <= 128) {
     run = simple ? Bands::template hopper<128> : Everything::template hopper<128>;
   } else {
     run = Everything::template hopper<256>;

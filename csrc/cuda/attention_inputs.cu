@@ -96,6 +96,7 @@ __device__ Range segment_of(const TableJob& job, int batch, int stretch, int key
   if (threadIdx.x % 32 == 0) flags[threadIdx.x / 32] = own_flags;
   Range nearest{job.keys, 0};  // the first start in later stretches, and the last in earlier ones
   for (int other = threadIdx.x; other < job.stretches; other += kThreads) {
+    if (other == stretch) continue;
     const Range starts = job.starts[int64_t{batch} * job.stretches + other];
     if (other > stretch) nearest.begin = lesser(nearest.begin, starts.begin);
     if (other < stretch) nearest.end = greater(nearest.end, starts.end);
@@ -211,7 +212,7 @@ BothTables build_tables(const AttentionProblem& p, const Lowered& forward, const
   if (p.key_segments.data) {
     job.segment = queue.take<Range>(count + blocks);
     job.starts = job.segment + count;
-    queue.launch(find_starts, blocks, kThreads, 0, job);
+    if (job.stretches > 1) queue.launch(find_starts, blocks, kThreads, 0, job);
   }
   if (timed) job.since = queue.take<int>(transposed ? 2 * count : count);
   if (timed && transposed) job.until = job.since + count;

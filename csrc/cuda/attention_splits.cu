@@ -11,7 +11,7 @@
 namespace ma_core::cuda {
 namespace {
 
-constexpr int kMostWarps = 16;
+constexpr int kMostWarps = 32;
 
 struct JoinJob {
   const float* parts;     // [splits, batch, queries, heads, columns]
@@ -24,8 +24,9 @@ struct JoinJob {
   float scale;
 };
 
-__global__ void join_rows(const JoinJob job) {
-  __shared__ float shares[kMostWarps][kMaxHeadDim], totals[kMostWarps];
+__global__ void __launch_bounds__(32 * kMostWarps) join_rows(const JoinJob job) {
+  extern __shared__ float shares[];  // [warps, columns]
+  __shared__ float totals[kMostWarps];
   const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, warps = blockDim.x / 32;
   const uint32_t row = blockIdx.x, query = row / job.heads % job.queries,
                  batch = row / job.heads / job.queries;
@@ -36,6 +37,10 @@ __global__ void join_rows(const JoinJob job) {
     return lse == INFINITY ? -INFINITY : lse;
   };
   float top = -INFINITY, total = 0, sums[kMaxHeadDim / 32] = {};
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+#pragma unroll 8
   for (int split = lane; job.part_lse && split < job.splits; split += 32) top = fmaxf(top, lse_of(split));
   for (int bit = 1; bit < 32; bit *= 2) top = fmaxf(top, __shfl_xor_sync(kWholeWarp, top, bit));
   if (top == -INFINITY) top = 0;
@@ -50,7 +55,9 @@ __global__ void join_rows(const JoinJob job) {
     }
   }
 #pragma unroll
-  for (int n = 0; n < kMaxHeadDim / 32; ++n) shares[warp][32 * n + lane] = sums[n];
+  for (int n = 0; n < kMaxHeadDim / 32; ++n) {
+    if (32 * n + lane < job.columns) shares[warp * job.columns + 32 * n + lane] = sums[n];
+  }
   if (lane == 0) totals[warp] = total;
   __syncthreads();
 
@@ -59,7 +66,7 @@ __global__ void join_rows(const JoinJob job) {
   if (job.lse && threadIdx.x == 0) job.lse[statistic] = total == 0 ? INFINITY : top + logf(total) / job.scale;
   for (int column = threadIdx.x; column < job.columns; column += blockDim.x) {
     float x = 0;
-    for (int w = 0; w < warps; ++w) x += shares[w][column];
+    for (int w = 0; w < warps; ++w) x += shares[w * job.columns + column];
     if (job.part_lse) x = total == 0 ? 0 : x / total;
     const size_t at = (job.folded ? statistic : row) * job.columns + column;
     if (job.dtype == DType::Float32) static_cast<float*>(job.result)[at] = x;
@@ -100,7 +107,11 @@ void join_splits(Kernel kernel, const Arguments& a, const View& result, float* l
                     a.folded,
                     a.scale};
   const int warps = std::min(kMostWarps, ceil_div(a.splits, 4));
-  queue.launch(join_rows, a.batch * a.heads * a.queries, 32 * warps, 0, job);
+  const int blocks = a.batch * a.heads * a.queries, bytes = sizeof(float) * warps * job.columns;
+  cudaFuncAttributes built;  // only code for Hopper and later waits for the kernel before it
+  CUDA_CHECK(cudaFuncGetAttributes(&built, join_rows));
+  if (built.ptxVersion >= 90) return queue.launch_early(join_rows, blocks, 32 * warps, bytes, job);
+  queue.launch(join_rows, blocks, 32 * warps, bytes, job);
 }
 
 }  // namespace ma_core::cuda

@@ -22,8 +22,9 @@ struct Tiling {
   using Products = Products_;
   static constexpr int kDim = kDim_, kWarps = kWarps_, kPanel = kPanel_, kBlock = kBlock_;
   static constexpr int kResident = kResident_;  // thread blocks that should fit on a multiprocessor
-  static constexpr bool kSimple = kScope != Scope::Everything, kOneBand = kScope == Scope::OneBand,
-                        kBiased = !kOneBand, kOptions = kScope >= Scope::Options;
+  static constexpr bool kSimple = kScope != Scope::Everything && kScope != Scope::EverythingWithOptions;
+  static constexpr bool kOneBand = kScope <= Scope::OneBiasedBand, kBiased = kScope != Scope::OneBand;
+  static constexpr bool kOptions = kScope >= Scope::BandsWithOptions;
   // Each warp takes 16 rows in each round. Rounds share their set-up and, where it holds enough, one panel.
   static constexpr int kRounds = kRounds_, kRoundRows = 16 * kWarps;
   static constexpr int kThreads = 32 * kWarps, kOwners = kRounds * kRoundRows;
@@ -73,23 +74,12 @@ constexpr float kLog2E = 1.44269504f;
 using RowFlags = unsigned;  // bit i is for a thread's row i
 constexpr RowFlags kBothRows = 3;
 
-template <bool kTwoClocks>
-MA_DEVICE Tables tables_of(const KeyTables& t, uint32_t batch) {
-  const uint64_t first = uint64_t{batch} * t.batch_stride;
-  const auto part = [&](auto* table) {
-    auto* own = table + first;
-    __builtin_assume(!table || own);
-    return table ? own : nullptr;
-  };
-  if (!kTwoClocks) return {part(t.segment), t.edge + first, t.layouts};
-  return {part(t.segment), t.edge + first, t.layouts, part(t.owner_at), part(t.other_at), part(t.other_from)};
-}
-
 // Out of line, since only unions and layouts need them.
-static __device__ __noinline__ uint64_t visible_bits(const Arguments& a, uint32_t batch, int residue,
+template <bool kTwoClocks>
+static __device__ __noinline__ uint64_t visible_bits(const Plan& plan, Tables tables, Lattice lattice,
                                                      int term, int copy, int row, int start) {
-  return Mask{a.plan, tables_of<true>(a.tables, batch), {a.pass.stride, residue}}.visible_bits(term, copy,
-                                                                                               row, start);
+  if (!kTwoClocks) tables.owner_at = tables.other_at = tables.other_from = nullptr;
+  return Mask{plan, tables, lattice}.visible_bits(term, copy, row, start);
 }
 
 template <class C, Kernel kKernel>
@@ -143,6 +133,11 @@ class Walk {
   template <class... Operands>
   MA_DEVICE void start(const Operands&... owned) {
     at_.term = first_term(), at_.copy = 0, at_.member = 0;
+    if (C::kBiased && a_.decay && threadIdx.x < rows_.end - rows_.begin) {
+      const float4* own =
+          a_.tables.own_clock + first_in_tables() + lattice_.position(rows_.begin + threadIdx.x);
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(own));
+    }
     at_.reach = lane_reach();
     fill<C::kThreads, C::kOwners>(owner_tile(0), rows_of(head, rows_, a_.plan.owners.begin), owned...);
     seek(-kNowhere);
@@ -382,9 +377,16 @@ class Walk {
 
   // In positions, not in indices.
   MA_DEVICE Mask mask() const {
-    Tables tables = tables_of<C::kOptions>(a_.tables, batch);
-    if (kTransposed) tables.owner_at = nullptr;
-    if (!kTransposed) tables.other_at = tables.other_from = nullptr;
+    const KeyTables& t = a_.tables;
+    const auto part = [&](auto* table) {
+      auto* own = table + first_in_tables();
+      __builtin_assume(!table || own);
+      return table ? own : nullptr;
+    };
+    Tables tables{part(t.segment), t.edge + first_in_tables(), t.layouts};
+    if (C::kOptions && !kTransposed) tables.owner_at = part(t.owner_at);
+    if (C::kOptions && kTransposed)
+      tables.other_at = part(t.other_at), tables.other_from = part(t.other_from);
     return {a_.plan, tables, {1, 0}};
   }
 
@@ -511,7 +513,7 @@ class Walk {
   MA_DEVICE void mask_bits(Fragment<kCount>& s, const Block<kCount>& block) const {
     const int own = placed_as(rows_.begin + 16 * warp + lane_id() % 16);
     const uint64_t row_bits =
-        visible_bits(a_, batch, lattice_.residue, at_.term, at_.copy, own, block.first) &
+        visible_bits<C::kOptions>(a_.plan, mask().tables, lattice_, at_.term, at_.copy, own, block.first) &
         range_bits(at_.panel, block.first);
     uint64_t bits[2];
     for (int i = 0; i < 2; ++i)

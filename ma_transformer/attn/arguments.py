@@ -121,8 +121,8 @@ def checked_scale(scale: float | None, dim: int) -> float:
 
 def checked_softcap(softcap: float | None) -> float:
     "The cap of the scores, or 0 for none."
-    if softcap is not None and (isinstance(softcap, Tensor | str | bool) or not 0 < softcap < 1e30):
-        raise ValueError(f"softcap must be a positive number below 1e30, or None; got {softcap!r}")
+    if softcap is not None and (isinstance(softcap, Tensor | str | bool) or not 1e-6 <= softcap <= 1e30):
+        raise ValueError(f"softcap must be a number from 1e-6 to 1e30, or None; got {softcap!r}")
     return float(softcap or 0)
 
 

@@ -18,7 +18,6 @@ from .patterns import Pattern
 from ma_transformer.engine import (
     choose_backend,
     define_bare_operator,
-    needs_operator,
     quick_apply,
     refuse_transforms,
 )
@@ -93,7 +92,7 @@ class _Attention(torch.autograd.Function):
         (backend, pattern, scalars), wanted = ctx.call, ctx.needs_input_grad[3:5]
         out, lse, *inputs = ctx.saved_tensors
         upstream = out, lse, torch.zeros_like(out) if grad is None else grad, grad_lse
-        if type(pattern) is not tuple and not torch.is_grad_enabled() and not needs_operator(upstream[2]):
+        if type(pattern) is not tuple and not torch.is_grad_enabled() and type(upstream[2]) is Tensor:
             return *dispatch.backward(
                 backend, pattern, Inputs._make(inputs), scalars, *upstream, wanted
             ), None

@@ -58,9 +58,11 @@ def engine_pattern(key: str) -> ma_core._Pattern:
 
 # %% ../../nbs/attn/330_native.ipynb #c6
 def _lend(inputs: Inputs) -> tuple[object, ...]:
-    if inputs.key_mask is not None:
-        inputs = inputs._replace(key_mask=inputs.key_mask.view(torch.uint8))
-    return tuple([x if x is None else borrow(x) for x in inputs])
+    q, k, v, times, segments, slopes, decay, key_mask, query_times, seed = inputs
+    if times is segments is slopes is decay is key_mask is query_times is seed is None:
+        return borrow(q), borrow(k), borrow(v), None, None, None, None, None, None, None
+    shown = None if key_mask is None else key_mask.view(torch.uint8)
+    return tuple(map(borrow, (q, k, v, times, segments, slopes, decay, shown, query_times, seed)))
 
 
 def forward(
@@ -71,8 +73,11 @@ def forward(
     batch, queries, heads, _ = q.shape
     out = q.new_empty(batch, queries, heads, inputs.v.shape[3])
     lse = q.new_empty(batch, heads, queries, dtype=working_dtype(q.dtype)) if keep_lse else None
-    results = to_dlpack(out), None if lse is None else to_dlpack(lse)
-    ma_core._attention_forward(engine_pattern(pattern.key), _lend(inputs), scalars, *results, *execution(q))
+    threads, stream, workspace = execution(q)
+    ma_core._attention_forward(
+        engine_pattern(pattern.key), _lend(inputs), scalars,
+        to_dlpack(out), None if lse is None else to_dlpack(lse), threads, stream, workspace,
+    )  # fmt: skip
     return out, lse
 
 

@@ -7,16 +7,16 @@ __all__ = ['bridge_cases']
 
 # %% ../../nbs/bench/866_bridge.ipynb #c2
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..attn.autograd import attention_op
 from ..attn.established import ma_core_to_pytorch, pytorch_to_ma_core
-from .attention import Problem, make_case, torch_step
+from ..attn.functional import attention
+from .attention import Problem, torch_step
 from ma_transformer.bench.harness import (
     Case,
     Settings,
@@ -26,7 +26,7 @@ from ma_transformer.bench.harness import (
     read_sweeps,
     relative_error,
 )
-from .peers import Attend, peers_for
+from .peers import Attend, make_peer, peers_for
 from .timing import Step, host_wait
 from .workloads import Workload
 
@@ -34,28 +34,22 @@ from .workloads import Workload
 _PEERS = ("sdpa", "flash2", "cudnn")
 
 
-def _as_operator(problem: Problem, backend: str) -> Attend:
-    key = problem.sparsity.pattern.key
-    return lambda q, k, v: attention_op(q, k, v, *[None] * 7, key, [], 0.0, 0.0, 0.0, backend)[0]
-
-
-def _call_case(name: str, seq: int, device: torch.device, settings: Settings) -> Case:
+def _call_case(name: str, seq: int, device: torch.device, settings: Settings, compiled: bool = False) -> Case:
     workload = Workload(1, seq, 1, 16, "causal", dtype="bfloat16" if device.type == "cuda" else "float32")
-    wanted = choose_peers(settings, _PEERS)
-    case = make_case(
-        name, workload, [peer for peer in peers_for(workload, device) if peer in wanted], device, settings
-    )
-    problem = Problem(workload, device, settings.seed)
-    operator = partial(torch_step, problem, "ours-operator", partial(_as_operator, problem, device.type))
+    problem, wanted = Problem(workload, device, settings.seed), choose_peers(settings, _PEERS)
 
-    def on_host(build: Callable[[str], Step], phase: str) -> Step:
-        return replace(build(phase), wait=host_wait(device))
+    def build(who: str) -> Attend:
+        ours = partial(attention, pattern=problem.sparsity.pattern, backend=device.type)
+        attend = ours if who == "ours" else make_peer(who, workload, problem.sparsity, device)
+        return torch.compile(attend, fullgraph=True, dynamic=False) if compiled else attend
 
-    contenders = case.contenders | {"ours-operator": operator}
-    return replace(
-        case,
-        phases={phase: Work() for phase in case.phases},
-        contenders={who: partial(on_host, build) for who, build in contenders.items()},
+    def on_host(who: str, phase: str) -> Step:
+        return replace(torch_step(problem, who, partial(build, who), phase), wait=host_wait(device))
+
+    names = ["ours", *(peer for peer in peers_for(workload, device) if peer in wanted)]
+    phases = dict.fromkeys(("forward", "forward_backward"), Work())
+    return Case(
+        name, asdict(workload), phases, {who: partial(on_host, who) for who in names}, problem.tolerance
     )
 
 # %% ../../nbs/bench/866_bridge.ipynb #c6
@@ -77,10 +71,11 @@ def _convert_case(name: str, seq: int, device: torch.device, settings: Settings)
     return Case(name, params, phases, {"ours": ours, "reference": lambda phase: step(x.clone)})
 
 
-_WORKLOADS = {
+_WORKLOADS: dict[str, tuple[Callable[..., Case], int]] = {
     "call": (_call_case, 4),
     "convert-small": (_convert_case, 16),
     "convert-large": (_convert_case, 2**17),
+    "compiled": (partial(_call_case, compiled=True), 4),
 }
 
 

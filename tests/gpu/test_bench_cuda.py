@@ -26,4 +26,4 @@ def test_train_suite_on_cuda(tmp_path):
 
 def test_bridge_suite_on_cuda(tmp_path):
     rows = run_suite("bridge", Settings(device="cuda", repeats=2, peers=["flash2"]), out_dir=tmp_path).rows
-    assert len(rows) == 14 and [row["failure"] for row in rows if "failure" in row] == []
+    assert len(rows) == 16 and [row["failure"] for row in rows if "failure" in row] == []
