@@ -1,16 +1,14 @@
 """python -m benchmarks.headlines [README.md]: print the headline figures, or refresh them in that file."""
 
-import math
 import re
 import sys
 from pathlib import Path
 
-import numpy as np
-
 from ma_transformer.bench.tables import standings
 from ma_transformer.files import atomic_write
 
-from .findings.stocks import stock_ics
+from .findings.rivals import rivals_table
+from .findings.samples import STOCKS
 from .store import RESULTS, Timings, read_finding, read_timings
 from .tables import MISSING, markdown_table
 
@@ -23,13 +21,8 @@ _PATTERNS = {
 
 
 def forecasts(folder: Path = RESULTS) -> str:
-    "The default model's IC beside that of the better ridge and the better trees."
-    means = stock_ics(read_finding("stocks", folder)).mean(axis=1, skipna=False)
-    ridge, trees = (np.max([means[name], means[f"plain {name}"]]) for name in ("ridge", "trees"))
-    start = "On the public AMZN, AAPL and IBM samples the default model's mean test IC is"
-    if math.isnan(means["model"] + ridge + trees):
-        return f"{start} {MISSING}."
-    return f"{start} {means['model']:.3f}, against {ridge:.3f} for ridge and {trees:.3f} for boosted trees."
+    "The default model's IC on the three stocks, beside LightGBM's."
+    return rivals_table(read_finding("rivals", folder), STOCKS, ["LightGBM"])
 
 
 def _ratios(timings: Timings, suite: str, case: str) -> str:

@@ -7,9 +7,8 @@ from ma_transformer.research.deeplob import fit_deeplob
 
 from ..store import Finding
 from ..tables import cell, markdown_table
-from .forecasts import fit_model, timed_fit
+from .forecasts import HORIZONS, fit_model, timed_fit
 from .job import Job, Values
-from .plain import HORIZONS
 from .samples import STOCKS, Setup
 
 

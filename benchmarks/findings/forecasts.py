@@ -26,6 +26,7 @@ CONTEXTS: dict[str, dict[str, Any]] = {
 MIXERS = {f'mixer="{mixer}"': {"mixer": mixer} for mixer in ("hybrid", "linoss")}
 MHC, EXPERTS = 'residual="mhc"', "experts=4"
 _MODELS: dict[str, dict[str, Any]] = {**CONTEXTS, **MIXERS, MHC: {"residual": "mhc"}, EXPERTS: {"experts": 4}}
+HORIZONS = (10, 50, 100)
 STOCK_COLUMNS = [f">{table}" for table in STOCKS]
 APART = 1e-4  # standard deviations between stream and batch, from which a tick counts as differing
 

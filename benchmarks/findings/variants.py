@@ -14,6 +14,7 @@ from .job import Job
 from .samples import STOCKS
 
 FINDINGS = {
+    "stocks": timed_fits("default"),
     "oscillators": [
         *timed_fits("default"),
         *(job for model in MIXERS for job in timed_fits(model, STOCKS[:1])),

@@ -11,12 +11,12 @@ import ma_transformer as mt
 from benchmarks import headlines, runner
 from benchmarks.__main__ import jobs_on, main
 from benchmarks.findings import all_findings
+from benchmarks.findings.forecasts import score
 from benchmarks.findings.gestures import warped_distances
 from benchmarks.findings.job import Job
-from benchmarks.findings.plain import plain_forecasts, plain_inputs, queue_growth
+from benchmarks.findings.rivals import rivals_table, versus
 from benchmarks.findings.samples import SAMPLES, STOCKS, Setup, pack_samples, read_sample
-from benchmarks.findings.stocks import FINDINGS, RIVALS, losses_table, stocks_table
-from benchmarks.findings.variants import four_bits_table
+from benchmarks.findings.variants import FINDINGS, four_bits_table
 from benchmarks.store import read_finding, read_timings, store_row
 from ma_transformer.bench import read_results
 from ma_transformer.data.schema import time_ns
@@ -33,27 +33,18 @@ def samples(tmp_path_factory):
     return folder
 
 
-def test_queue_growth_by_hand():
-    price, size = pd.DataFrame([10, 10, 11, 10]), pd.DataFrame([5, 7, 2, 9])
-    assert queue_growth(price, size)[0].tolist()[1:] == [7 - 5, 2, -2]
-
-
 def test_warped_distances_by_hand():
     first = np.array([[0, 1, 2], [3, 3, 3]], float)[..., None]
     second = np.array([[0, 0, 1, 2], [0, 2, 2, 4]], float)[..., None]
     assert warped_distances(first, second).tolist() == [[0, 0 + 1 + 0 + 4], [9 + 9 + 4 + 1, 9 + 1 + 1 + 1]]
 
 
-def test_plain_inputs_do_not_look_ahead():
-    ticks = mt.simulate_ticks(2000, levels=2)
-    whole, start = (plain_inputs(table, ticks.index[:300]) for table in (ticks, ticks[:500]))
-    pd.testing.assert_frame_equal(whole[:500], start)
-
-
-def test_plain_rivals_find_a_planted_signal():
-    ticks = mt.simulate_ticks(12_000, levels=1, signal=1.0)
-    for forecast in plain_forecasts(ticks).values():
-        assert mt.evaluate(forecast, mt.split(ticks)[2])["ic"].iloc[0] > 0.1
+def test_a_lead_is_the_difference_of_the_mean_ics(samples):
+    pytest.importorskip("lightgbm")
+    found = versus(Setup(samples, quick=True), "AMZN")
+    assert len(set(found["model"])) == 3
+    for rival in ("LightGBM", "ridge"):
+        assert found[f"over {rival}"][0] == pytest.approx(np.mean(found["model"]) - found[rival])
 
 
 def test_packed_samples_are_the_same_ticks(samples, tmp_path):
@@ -61,9 +52,9 @@ def test_packed_samples_are_the_same_ticks(samples, tmp_path):
     pd.testing.assert_frame_equal(read_sample(tmp_path, "AAPL"), mt.simulate_ticks(2000, 1, levels=2))
 
 
-def store(folder, key, values, time="0", isa="avx2"):
+def store(folder, key, values, time="0", isa="avx2", name="stocks"):
     row = {"case": key, "values": values, "machine": MACHINE | {"isa": isa}, "time": time}
-    store_row(folder, "stocks", "a command", row)
+    store_row(folder, name, "a command", row)
 
 
 def files(folder):
@@ -128,7 +119,7 @@ def test_a_suite_replaces_neither_another_instruction_set_nor_a_whole_run_by_a_p
 
 @pytest.mark.heavy
 def test_a_trial_from_the_command_to_the_table(samples, tmp_path, monkeypatch):
-    monkeypatch.setitem(FINDINGS, "stocks", [FINDINGS["stocks"][n] for n in (0, 8)])  # one timed, one not
+    monkeypatch.setitem(FINDINGS, "stocks", [FINDINGS["stocks"][0], Job(score, ("IBM", "default", 2))])
     monkeypatch.chdir(tmp_path)
     assert main(f"stocks --quick --processes 2 --samples {samples}".split()) == 0
     found = read_finding("stocks", tmp_path / "outputs/trial")
@@ -156,24 +147,19 @@ def test_bad_commands(words, message, tmp_path, capsys):
     assert message in capsys.readouterr().err
 
 
-def test_tables_show_means_losses_and_gaps(tmp_path):
-    for table in STOCKS:
-        rivals = {name: [0.1, 0.1, 0.1] for name in RIVALS} | {"trees": [0.0, 0.0, 0.6 * (table == "IBM")]}
-        store(tmp_path, f"rivals/{table}", rivals)
-        store(tmp_path, f"examine/{table}/default", {"ic": [0.1, 0.2, 0.3]})
-        store(tmp_path, f"score/{table}/default/1", {"ic": [0.3, 0.3, 0.3]})
-    assert "not measured" in headlines.forecasts(tmp_path)  # a mean never leaves out a seed
-    for table in STOCKS:
-        store(tmp_path, f"score/{table}/default/2", {"ic": [0.4, 0.4, 0.4]})
-    stocks, markets = (read_finding(name, tmp_path) for name in ("stocks", "markets"))
-    assert "| its worst seed | 0.200 | 0.200 | 0.200 | 0.200 |" in stocks_table(stocks)
-    losses = losses_table(stocks, markets).splitlines()
-    assert losses[2:4] == ["| IBM | – | – | 0.333 < 0.600, trees |", ""] and "Not measured: BAC" in losses[4]
-    assert stocks.source() == "`a command` on made up, torch 2"
+def test_tables_show_means_sure_leads_and_gaps(tmp_path):
+    values = {"ticks": 5000, "model": [0.2, 0.4], "LightGBM": 0.1, "ridge": 0.35}
+    values |= {"over LightGBM": [0.2, 0.1, 0.3], "over ridge": [-0.05, -0.2, 0.1]}
+    store(tmp_path, "versus/AMZN", values, name="rivals")
+    found = read_finding("rivals", tmp_path)
+    measured, missing = rivals_table(found, STOCKS[:2]).splitlines()[2:]
+    sure, unsure = "**+0.200 (+0.100 to +0.300)**", "-0.050 (-0.200 to +0.100)"
+    assert measured == f"| AMZN | 5,000 | 0.300 | 0.100 | 0.350 | {sure} | {unsure} |"
+    assert missing.count("not measured") == 6 and found.source() == "`a command` on made up, torch 2"
 
     readme = tmp_path / "README.md"
     readme.write_text("a <!-- forecasts -->old<!-- /forecasts --> b <!-- speed -->old<!-- /speed --> c")
     headlines.refresh(readme, tmp_path)
     text = readme.read_text()
-    assert "is 0.300, against 0.100 for ridge and 0.100 for boosted trees" in text
+    assert f"| AMZN | 5,000 | 0.300 | 0.100 | {sure} |" in text
     assert "old" not in text and "<!-- /forecasts --> b <!-- speed -->" in text
