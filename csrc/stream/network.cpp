@@ -30,7 +30,8 @@ Network::Network(Builder& builder, int inputs, int outputs)
     : width_(builder.width),
       inputs_(inputs),
       outputs_(outputs),
-      layers_(static_cast<int>(builder.config["layers"].integer(1, 128))) {
+      layers_(static_cast<int>(builder.config["layers"].integer(1, 128))),
+      widths_(builder, inputs, outputs) {
   embed_ = make_linear(builder, "embed", inputs, width_);
   residual_ = make_residual(builder);
   for (int layer = 0; layer < layers_; ++layer) {
@@ -86,6 +87,7 @@ const float* Network::apply(const Step& step) const {
   head_->apply(step, normalized, step[from_head_]);
   linear_path_->apply(step, step[regressors_], step[from_path_]);
   kernels.add(step[from_path_], outputs_, step[from_head_]);
+  widths_.apply(step, step[regressors_], step[from_head_]);
   return step[from_head_];
 }
 

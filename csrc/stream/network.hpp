@@ -2,6 +2,7 @@
 #pragma once
 
 #include "stream/layer.hpp"
+#include "stream/widths.hpp"
 
 namespace ma_core::stream {
 
@@ -18,6 +19,7 @@ class Network {
   void add_taps(const Step& step) const;
 
   int width_, inputs_, outputs_, layers_, attention_layers_ = 0;
+  Widths widths_;
   std::unique_ptr<Linear> embed_, head_, linear_path_;
   std::unique_ptr<Residual> residual_;
   std::vector<std::unique_ptr<Branch>> branches_;  // each block's mixer, then its feed-forward layer

@@ -126,6 +126,7 @@ class NetworkRunner:
             _GPU_PIECE if self.device.type == "cuda" and isinstance(network.encoder, Transformer) else _PIECE
         )
         self._paths = [[_StageRunner(stage, piece) for stage in stages] for stages in _paths(network)]
+        self._widths, self._widths_state = network.widths, None
         self._session, self._segment, self._rows = None, 0, 0  # of the last row; the rows so far, fillers too
 
     @_in_float32()
@@ -133,7 +134,10 @@ class NetworkRunner:
         x, starts = torch.as_tensor(x, dtype=torch.float32, device=self.device), run_starts(sessions)
         starts[0], self._session = sessions[0] != self._session, sessions[-1]
         cuts = [0, *np.flatnonzero(starts)[_SESSIONS_AT_ONCE::_SESSIONS_AT_ONCE], len(x)]
-        return torch.cat([self._aligned(x[a:b], times[a:b], starts[a:b]) for a, b in pairwise(cuts)])
+        out = torch.cat([self._aligned(x[a:b], times[a:b], starts[a:b]) for a, b in pairwise(cuts)])
+        if self._widths:
+            out, self._widths_state = self._widths(x, out, starts, self._widths_state)
+        return out
 
     def _aligned(self, x: Tensor, times: Ints, starts: NDArray[np.bool_]) -> Tensor:
         "Fills the rows before each session up to a whole tile, with copies that are a segment of their own."

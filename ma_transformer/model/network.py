@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..features.inputs import OWN, Features
 from .config import ModelConfig, far_lags
 from .encoder import Encoder, Transformer
+from .widths import Widths
 
 # %% ../../nbs/model/525_network.ipynb #c6
 TAPPED = ("imbalance", "return@16", "flow@16", "trade_flow@16")
@@ -38,6 +39,7 @@ class LinearPath(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, taps: Taps) -> None:
         super().__init__()
+        self.inputs = inputs
         self.lags, self.tapped = list(taps.lags), list(taps.inputs)
         self.register_buffer("weight", torch.zeros(outputs, inputs + len(self.lags) * len(self.tapped)))
 
@@ -74,6 +76,7 @@ class Network(nn.Module):
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
         self.linear = LinearPath(len(features.inputs), outputs, taps or choose_taps(config, features))
+        self.widths: Widths | None = None  # `predict` and the stream apply it to quantiles
         self.float()  # whatever torch's default is
 
     def forward(self, x: Tensor, times: Tensor | None = None, segments: Tensor | None = None) -> Tensor:
@@ -88,5 +91,14 @@ class Network(nn.Module):
         return {self._stored_name(key): tensor for key, tensor in self.state_dict().items()}
 
     def load_stored(self, tensors: dict[str, Tensor]) -> None:
+        if (table := tensors.get("widths.table")) is not None:
+            inputs = table[:, 0] if table.shape[1:] == (3,) else torch.tensor([-1])
+            if (
+                not len(table)
+                or self.head.out_features % len(table)
+                or not (inputs.min() >= 0 and inputs.max() < self.linear.inputs and table[:, 1:].min() > 0)
+            ):
+                raise ValueError("the widths of its quantiles do not fit it")
+            self.widths = Widths(table)
         keys = {self._stored_name(key): key for key in self.state_dict()}
         self.load_state_dict({keys.get(name, name): tensor for name, tensor in tensors.items()})

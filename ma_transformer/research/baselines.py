@@ -131,7 +131,7 @@ def check_baselines(which: Any) -> dict[str, Any]:
             )
     return dict(which)
 
-
+# %% ../../nbs/research/605_baselines.ipynb #2d1385c2
 def fit_baselines(
     train: pd.DataFrame | TickFolder,
     valid: pd.DataFrame | TickFolder,
@@ -174,7 +174,7 @@ def fit_baselines(
 
     return predict
 
-
+# %% ../../nbs/research/605_baselines.ipynb #543e8dc3
 def baselines(
     train: pd.DataFrame | TickFolder,
     valid: pd.DataFrame | TickFolder,

@@ -17,6 +17,7 @@ from torch import Tensor
 
 from ..model.inference import NetworkRunner
 from ..model.network import Network
+from ..model.widths import fit_widths
 from .batches import batches, crop_length, cut_crops
 from .blend import blend, blend_parts, fit_blend, fold_blend, ticks_per_observation
 from .loader import Loader, Pool
@@ -119,5 +120,11 @@ class Rounds:
         _warn_if_collapsed(self.task, blend(parts, parts.new_tensor(weights)))
         history = [{name: entry[name] for name in curve} for entry in self.history]
         network = fold_blend(self.task, self.trainer.best, self.ridge.weights, weights)
+        if self.task.target.quantiles and self.task.target.directional:
+            sample = self.task.examples(self.loader.first, self.loader.device)
+            out = NetworkRunner(network)(sample.x, *(each.cpu().numpy() for each in sample[-2:]))
+            lengths = self.task.lengths[: len(self.task.horizons)]
+            network.widths = fit_widths(self.task.features, lengths, sample.x, out)
+            network.to(self.loader.device)
         course = {"best_epoch": best["epoch"], "blend": weights, "history": history}
         return network, course | {"layers": self.trainer.layers}

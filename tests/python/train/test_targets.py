@@ -9,6 +9,9 @@ from markets import book, gap, quick_fit, random_walk, without_side
 
 import ma_transformer as mt
 from ma_transformer.data import make_labels
+from ma_transformer.model.inference import predict_tables
+
+pytestmark = pytest.mark.filterwarnings("ignore:these ticks are unlike")  # the audit's are, and the storms
 
 
 def storms(rows, seed=0):
@@ -71,6 +74,18 @@ def test_quantiles_are_those_of_the_normal_distribution_and_never_cross():
     assert (forecast["h16_q10"] <= forecast["h16_q90"]).all()
     widths = (forecast["h16_q90"] - forecast["h16_q10"]).groupby(LATER).median()
     np.testing.assert_allclose(widths, 2 * 1.2816 * np.array([0.04, 0.16]), rtol=0.3)
+
+
+@pytest.mark.parametrize("size", [0.003, 0.1])
+def test_quantiles_follow_a_market_calmer_or_wilder_than_any_in_training(size):
+    ticks = book(
+        100 + np.random.default_rng(2).normal(0, size, 8000).cumsum(), 0.05, session=np.arange(8000) // 5000
+    )
+    model = fitted("quantiles")
+    forecast = model.predict(ticks)
+    assert 0.72 < mt.evaluate(forecast[2000:5000], ticks)["coverage"].item() < 0.88
+    parts = pd.concat(part for _, part in predict_tables(model, [ticks[:700], ticks[700:5000], ticks[5000:]]))
+    assert gap(parts, forecast) < 1e-3 and gap(model.stream().replay(ticks), forecast) < 1e-3
 
 
 def test_quantiles_that_the_network_crosses_are_sorted():
