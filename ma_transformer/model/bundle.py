@@ -110,7 +110,8 @@ def _bundle(stored: dict[str, Any], tensors: dict[str, Tensor], encoder: Factory
         network = Network(config, features, outputs, taps=taps, encoder=own)
         if stored.get("int4") is not None:
             network = quantize_network(network, **stored["int4"])
-    check_tensors(tensors, network.stored_tensors())
+    fixed = {name: each for name, each in tensors.items() if not (quantiles and name == "widths.table")}
+    check_tensors(fixed, network.stored_tensors())  # `load_stored` checks the widths
     network.load_stored(tensors)
     if own:
         check_same(own, stored["network"])
