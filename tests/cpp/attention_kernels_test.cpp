@@ -261,6 +261,44 @@ TEST_P(AttentionKernels, EmptyAxes) {
   }
 }
 
+// With q = k = 0, an output is the mean of the values that its query sees.
+TEST_P(AttentionKernels, OptionsStayInsideTheirTensors) {
+  constexpr int kKeys = 700, kDim = 19;
+  const Pattern pattern = Pattern::window(150) | Pattern::time_window(9) | Pattern::dilated(3, 40);
+  for (const int queries : {1, 3, 45, 900}) {
+    std::vector<int64_t> key_times, own_times;
+    std::vector<uint8_t> shown;
+    std::vector<double> values, expected;
+    for (int j = 0; j < kKeys; ++j)
+      key_times.push_back(2 * j), shown.push_back(j % 3 > 0), values.insert(values.end(), kDim, j % 8);
+    for (int i = 0; i < queries; ++i) {
+      own_times.push_back(1500 * (i + 1) / queries - 20);
+      double sum = 0, count = 0;
+      for (int at = lesser(floor_div(own_times[i], 2), kKeys - 1), j = greater(at - 150, 0); j <= at; ++j)
+        sum += shown[j] * (j % 8), count += shown[j];
+      expected.insert(expected.end(), 2 * kDim, count ? sum / count : 0);
+    }
+    constexpr DType kFloat = DType::Float32;
+    Guarded q(kFloat, {1, queries, 2, kDim}), out(kFloat, {1, queries, 2, kDim}),
+        dq(kFloat, {1, queries, 2, kDim});
+    Guarded k(kFloat, {1, kKeys, 1, kDim}), v(kFloat, {1, kKeys, 1, kDim}), lse(kFloat, {1, 2, queries});
+    Guarded dk(kFloat, {1, kKeys, 1, kDim}), dv(kFloat, {1, kKeys, 1, kDim}), dlse(kFloat, {1, 2, queries});
+    Guarded times(DType::Int64, {kKeys}), clock(DType::Int64, {queries}), mask(DType::UInt8, {kKeys});
+    Guarded seed(DType::Int64, {1});
+    const auto zeros = [](Guarded& x) { return x.holding(plain::Values(x.view.size())); };
+    AttentionInputs inputs{zeros(q), zeros(k), v.holding(values), times.holding(key_times), {}, {}, {}};
+    inputs.key_mask = mask.holding(shown), inputs.query_times = clock.holding(own_times), inputs.softcap = 2;
+    attention_forward(pattern, inputs, {out.view, lse.view});
+    expect_near("out", out, expected, 2e-5);
+
+    inputs.seed = seed.holding<int64_t>({7}), inputs.dropout = 0.5;
+    attention_forward(pattern, inputs, {out.view, lse.view});
+    attention_backward(pattern, inputs, {out.view, lse.view}, out.view,
+                       {dq.view, dk.view, dv.view, {}, {}, zeros(dlse)});
+    for (int j = 0; j < kKeys; ++j) EXPECT_TRUE(shown[j] ? dv[j * kDim] >= 0 : dv[j * kDim] == 0) << j;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(EachInstructionSet, AttentionKernels, testing::ValuesIn(cpu::available_isas()),
                          [](const auto& isa) { return isa.param; });
 
