@@ -123,10 +123,8 @@ def attention(
         int64 nanoseconds of the keys, `[batch, keys]` or `[keys]`, sorted inside each segment.
     segments
         Integer ids, shaped like `times`. Each run of one id is a sequence of its own.
-    slopes
-        `[heads]`, per tick: subtracts slope·|i - j| from the score.
-    decay
-        `[heads]`, per second: subtracts decay·|t_i - t_j| from the score.
+    slopes, decay
+        `[heads]`, per tick and per second: subtract slope·|i - j| and decay·|t_i - t_j| from the score.
     scale
         The factor of q·k; by default dim^-1/2.
     backend
@@ -141,7 +139,7 @@ def attention(
     softcap
         A score becomes softcap·tanh(score / softcap), before slopes and decay.
     return_lse
-        Whether to return the log-sum-exp too.
+        Whether to return `lse` too.
 
     Returns
     -------
@@ -157,8 +155,7 @@ def attention(
             q, k, v = _autocast(q, device), _autocast(k, device), _autocast(v, device)
     given = inputs = Inputs(q, k, v, times, segments, slopes, decay, key_mask, query_times, None)
     try:
-        scalars = None
-        plain = segments is None and slopes is None and decay is None and key_mask is None
+        scalars, plain = None, segments is None and slopes is None and decay is None and key_mask is None
         if not (plain and scale is None and softcap is None and dropout == 0):
             inputs, scalars = _prepared(given, scale, softcap, dropout)
         out, lse = _attend(pattern, inputs, scalars, backend, return_lse)
