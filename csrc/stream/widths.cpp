@@ -8,6 +8,7 @@ namespace ma_core::stream {
 namespace {
 
 constexpr double kRate = 2. / 1025, kStart = 0.2, kFloor = 1e-3;
+constexpr int64_t kSettlingTicks = 3072;  // six time constants
 
 }  // namespace
 
@@ -21,6 +22,7 @@ Widths::Widths(Builder& builder, int inputs, int outputs) {
                "the widths of its quantiles do not fit it");
   }
   averages_ = builder.carried(2 * horizons);
+  builder.plan.settling_ticks += kSettlingTicks;
 }
 
 void Widths::apply(const Step& step, const float* inputs, float* outputs) const {

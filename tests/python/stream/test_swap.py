@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from markets import gap, random_model, small_model
+from markets import gap, quick_fit, random_model, small_model
 
 import ma_transformer as mt
 
@@ -90,3 +90,9 @@ def test_a_snapshot_of_version_1_has_no_ticks_to_run_again_but_keeps_its_feature
     stream.restore((stored / "int4.snapshot").read_bytes())
     stream.swap(new)
     assert gap(stream.replay(ticks[150:], resume=True)[6:], new.predict(ticks)[156:]) < 1e-4
+
+
+@pytest.mark.parametrize(("at", "most"), [(500, 1e-3), (9000, 0.01)])
+def test_quantiles_keep_their_width(at, most):
+    model = quick_fit(TICKS[:3000], 10, quantiles=(0.1, 0.9), epochs=1)
+    assert gap_after(swapped(model, at, old=model), model, at) < most
