@@ -7,13 +7,16 @@ __all__ = ['fit_features']
 
 # %% ../../nbs/research/606_inputs.ipynb #7494efad
 from collections.abc import Sequence
+from itertools import pairwise
 
 import pandas as pd
+import torch
 
 from ..data.folder import TickFolder
-from ..features.inputs import Features
-from ..features.scalers import choose_features, fit_scalers
+from ..features.inputs import Features, Featurizer
+from ..features.scalers import choose_features, with_scalers
 from ..features.signals import Signal
+from ..train.plan import make_plan
 from ..train.pools import Pools
 
 # %% ../../nbs/research/606_inputs.ipynb #00e6370b
@@ -31,5 +34,9 @@ def fit_features(
     drop
         Inputs to leave out, as patterns such as "flow" or "*@1024".
     """
-    ticks = Pools(train, "train").pool()
-    return fit_scalers(choose_features(ticks, features, drop), ticks)
+    pools = Pools(train, "train")
+    inputs, plan = choose_features(pools.pool(), features, drop), make_plan(pools.rows, torch.device("cpu"))
+    count = plan.pools(pools.rows) * plan.pieces  # as `fit` cuts a large table
+    cuts = pairwise(n * pools.rows // count for n in range(count + 1))
+    sums = [Featurizer(inputs).measure(pools.ticks[start:end])[0] for start, end in cuts]
+    return with_scalers(inputs, sums, pools.rows)

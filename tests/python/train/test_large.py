@@ -50,6 +50,10 @@ def test_scalers_and_scales_are_those_of_every_row():
     assert model.scales[0] == pytest.approx(whole.scales[0])
 
 
+def test_fit_features_gives_the_inputs_of_the_model():
+    assert mt.fit_features(TRAIN) == fit().features
+
+
 def test_trades_that_begin_late_are_read():
     early = TRAIN.index < ROWS - 100
     assert fit(TRAIN.assign(trade_sz=TRAIN["trade_sz"].mask(early, 0))).features.trades
