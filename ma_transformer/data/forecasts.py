@@ -50,8 +50,10 @@ def _index(ticks: pd.DataFrame | TickFolder) -> "pd.Index[Any]":
 def aligned(forecast: Any, ticks: pd.DataFrame | TickFolder, name: str = "forecast") -> pd.DataFrame:
     "The forecast as numbers on the index of `ticks`; NaN at a row that it lacks. `name` is for errors."
     if not isinstance(forecast, pd.DataFrame | pd.Series):
+        kind = f"{type(forecast).__module__.partition('.')[0]}.{type(forecast).__name__}"
         raise TypeError(
-            f"{name} must be a DataFrame or Series on the index of the ticks, not {type(forecast).__name__}"
+            f"{name} must be a DataFrame or Series of pandas, on the index of the ticks; "
+            f"got {kind.removeprefix('builtins.')}"
         )
     frame, index = pd.DataFrame(forecast), _index(ticks)
     if not frame.index.equals(index):

@@ -121,6 +121,8 @@ def check_baselines(which: Any) -> dict[str, Any]:
     if not isinstance(which, Mapping):
         several = list(which) if isinstance(which, Iterable) and not isinstance(which, str) else [which]
         which = {each if isinstance(each, str) else type(each).__name__: each for each in several}
+        if any(which[type(each).__name__] is not each for each in several if not isinstance(each, str)):
+            raise ValueError('which has two regressors of one class; name them, as in {"a": ..., "b": ...}')
     for each in which.values():
         methods = [hasattr(each, method) for method in ("fit", "predict", "get_params", "predict_proba")]
         is_regressor = methods == [True, True, True, False] and not isinstance(each, type)
@@ -146,6 +148,8 @@ def fit_baselines(
     "A function from one checked table after another to each baseline's forecast."
     train, valid = Pools(train, "train").pool(), Pools(valid, "valid", POOL_ROWS // 4).pool()
     target = find_target(labels)
+    if "deeplob" in which.values() and not target.directional:
+        raise ValueError(f"the baseline deeplob forecasts the direction of the mid, not {target.meaning}")
     columns = [f"h{horizon}" for horizon in horizons] if target.extra_outputs else target.names(horizons)
     inputs = fit_scalers(Start(ModelConfig(), features, drop).features(train, target), train)
     task = fit_task(train, inputs, horizons, target)

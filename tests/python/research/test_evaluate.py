@@ -80,7 +80,7 @@ def test_simulated_results_say_so():
 @pytest.mark.parametrize(
     "forecast, message",
     [
-        (FORECAST.to_numpy(), "must be a DataFrame or Series"),
+        (FORECAST.to_numpy(), "must be a DataFrame or Series of pandas.*got numpy.ndarray"),
         (FORECAST.rename("alpha"), "named after their horizons"),
         (FORECAST.set_axis(WALK.index + 7), "not on the index of the ticks"),
         (FORECAST.astype(str), "must hold numbers"),

@@ -70,3 +70,15 @@ def test_lightgbm_learns_the_planted_signal():
 def test_what_is_no_regressor_is_refused(wrong):
     with pytest.raises(ValueError, match="or give a scikit-learn regressor"):
         mt.baselines(TRAIN, VALID, TEST, which={"mine": wrong})
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"which": [Ridge(1), Ridge(100)]}, "two regressors of one class"),
+        ({"which": "deeplob", "labels": "volatility"}, "direction of the mid, not the volatility"),
+    ],
+)
+def test_a_baseline_is_not_lost_or_fitted_to_other_labels(settings, message):
+    with pytest.raises(ValueError, match=message):
+        mt.baselines(TRAIN, VALID, TEST, **settings)
