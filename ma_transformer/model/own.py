@@ -50,6 +50,7 @@ class OwnEncoder(Encoder):
             raise ValueError(f"{self.name} needs the attribute reach: how many earlier ticks it reads")
         self.reach = check_count(module.reach, f"{self.name}.reach", 0, 2**20)
         self.register_buffer("steps", torch.randint(2**40, ()))
+        self.frozen = [name for name, weight in self.named_parameters() if not weight.requires_grad]
         with torch.no_grad():
             self.width = self.eval()._call(*_probe(inputs, 8)).shape[2]
         self.train()

@@ -24,6 +24,7 @@ from ..model import version_1
 from ..model.config import ModelConfig
 from ..model.container import check_tensors, read_tensors, write_tensors
 from ..model.network import Network, Taps, choose_taps
+from ..model.own import OwnEncoder
 from .loader import Loader
 from .rounds import Rounds
 from .trainer import Trainer, broadcast, process_rank
@@ -107,7 +108,9 @@ class Checkpoint(NamedTuple):
         wanted = {"ridge": rounds.ridge.sums} if "ridge" in self.tensors else {}
         for prefix, part in (_networks(rounds.trainer) | {"optimizer.": rounds.trainer.optimizer}).items():
             wanted |= {prefix + name: tensor for name, tensor in part.stored_tensors().items()}
-        check_tensors(self.tensors, wanted, f"{self.path} is damaged")
+        own = isinstance(rounds.trainer.network.encoder, OwnEncoder)
+        fault = "is the checkpoint of another network" if own else "is damaged"
+        check_tensors(self.tensors, wanted, f"{self.path} {fault}")
 
     def resume(self, rounds: Rounds) -> None:
         "Take up the weights, the optimiser's state, the ridge and the history."

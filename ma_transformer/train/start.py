@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Start', 'check_start']
 
-# %% ../../nbs/train/556_start.ipynb #646f5831
+# %% ../../nbs/train/556_start.ipynb #e76525bb
 import copy
 import hashlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -45,6 +46,17 @@ def _earlier_weights(init: Bundle, task: Task, weight: Tensor, parts: slice) -> 
             rows[[n, n + len(task.horizons)]] = earlier[init.horizons.index(horizon)]
     return rows
 
+
+def _warn_if_forgotten(init: Bundle, task: Task) -> None:
+    "For a fit that was left with its default outputs, when the earlier model has others."
+    before, now = init.target.names(init.horizons), task.target.names(task.horizons)
+    if now == ["h10", "h50", "h100"] != before:
+        warnings.warn(
+            f"init forecasts {', '.join(before)}, and the new model {', '.join(now)}. To keep its outputs, "
+            "give horizons=init.horizons, labels=init.labels and quantiles=init.quantiles",
+            stacklevel=5,
+        )
+
 # %% ../../nbs/train/556_start.ipynb #8bcf3bf4
 @dataclass
 class Start:
@@ -69,7 +81,9 @@ class Start:
             torch.default_generator.manual_seed(seed)
             if self.init:
                 earlier = self.init.network
-                encoder = copy.deepcopy(earlier.encoder).cpu().train().requires_grad_()
+                encoder = copy.deepcopy(earlier.encoder).cpu().train()
+                for name, weight in encoder.named_parameters():
+                    weight.requires_grad_(not (self.init.own and name in self.init.own.frozen))
                 taps = Taps(earlier.linear.lags, earlier.linear.tapped)
             elif self.make is not None:
                 check_causal(encoder := OwnEncoder(self.make, len(task.features.inputs)))
@@ -77,6 +91,7 @@ class Start:
                 self.config, task.features, task.outputs, task.tick_seconds, taps=taps, encoder=encoder
             )
         if self.init:
+            _warn_if_forgotten(self.init, task)
             head = _earlier_weights(self.init, task, self.init.network.head.weight, slice(2))
             network.head.weight.data[: len(head)] = head
         return network

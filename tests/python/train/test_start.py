@@ -167,3 +167,30 @@ def test_a_network_too_large_for_memory_is_refused_before_it_is_built(size, monk
     monkeypatch.delattr("ma_transformer.train.start.Start.network")
     with pytest.raises(ValueError, match=r"^config: .* weights .*GiB.*lower width, layers or experts"):
         mt.fit(TICKS[:3000], TICKS[3000:], config=mt.ModelConfig(**size))
+
+
+def test_init_leaves_frozen_weights_frozen():
+    def make(inputs):
+        made = GRU(inputs)
+        made.norm.requires_grad_(False)
+        return made
+
+    earlier = quick_fit(TICKS, 10, network=make, epochs=1)
+    model = mt.fit(TRAIN, VALID, 10, init=earlier, epochs=1, device="cpu")
+    assert (model.own.module.norm.weight == 1).all()
+    assert not model.own.module.gru.bias_hh_l0.equal(earlier.own.module.gru.bias_hh_l0)
+
+
+def test_init_warns_if_its_outputs_were_not_asked_for_again():
+    with pytest.warns(UserWarning, match="init forecasts h10, and the new model h10, h50, h100") as caught:
+        mt.fit(TRAIN, VALID, init=own_model(), epochs=1, device="cpu")
+    assert caught[0].filename == __file__
+
+
+def test_the_checkpoint_of_another_network_is_called_that(tmp_path):
+    def fit(width):
+        quick_fit(TICKS, 10, network=lambda inputs: GRU(inputs, width), epochs=1, checkpoint=tmp_path / "fit")
+
+    fit(4)
+    with pytest.raises(ValueError, match="is the checkpoint of another network"):
+        fit(6)
