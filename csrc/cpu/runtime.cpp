@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <ctime>
 #include <exception>
 #include <memory>
 #include <thread>
@@ -59,6 +60,36 @@ struct Buffer {
 thread_local std::vector<Buffer> buffers;
 thread_local const std::atomic<bool>* loop_failed = nullptr;
 
+double seconds_on(clockid_t clock) {
+  timespec now;
+  clock_gettime(clock, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
+// A loop ends when its last thread does. So a thread that shares its core with another program holds up every
+// loop for a whole time slice, and the team is faster without it. Such a team shrinks for a while.
+class Crowding {
+ public:
+  int team(int threads, double now) {
+    if (now > until_) left_out_ = 0;
+    return std::max(threads - left_out_, 1);
+  }
+
+  // `worked` is by all the threads together. `lost` is the longest that one of them was kept from its core.
+  void record(int team, double start, double end, double worked, double lost) {
+    elapsed_ += end - start, surplus_ += worked - (team - 1) * (end - start), lost_ += lost;
+    if (elapsed_ < kEvidenceSeconds) return;
+    if (surplus_ < 0 && lost_ > kLostShare * elapsed_) ++left_out_, until_ = end + kPauseSeconds;
+    elapsed_ = surplus_ = lost_ = 0;
+  }
+
+ private:
+  static constexpr double kEvidenceSeconds = 0.1, kPauseSeconds = 3, kLostShare = 0.4;
+  int left_out_ = 0;
+  double until_ = 0, elapsed_ = 0, surplus_ = 0, lost_ = 0;
+};
+thread_local Crowding crowding;
+
 }  // namespace
 
 std::string name_of(Isa isa) {
@@ -93,12 +124,22 @@ void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>
     }
     buffers.resize(std::min(buffers.size(), kKeptBuffers));
   };
-  if (threads <= 1 || count <= 1 || forked) {
+  const bool serial = threads <= 1 || count <= 1 || forked;
+  const double start = serial ? 0 : seconds_on(CLOCK_MONOTONIC);
+  if (const int team = serial ? 1 : crowding.team(threads, start); team == 1) {
     drain();
   } else {
-    // Always the whole team: OpenMP ends the spare threads when a team shrinks, and must restart them later.
-#pragma omp parallel num_threads(threads)
-    drain();
+    double worked = 0, lost = 0;
+    // The team is not cut to `count`: OpenMP ends the spare threads when one shrinks, and must restart them.
+#pragma omp parallel num_threads(team) reduction(+ : worked) reduction(max : lost)
+    {
+      const double before = seconds_on(CLOCK_THREAD_CPUTIME_ID);
+      drain();
+      worked = seconds_on(CLOCK_THREAD_CPUTIME_ID) - before;
+      lost = seconds_on(CLOCK_MONOTONIC) - start - worked;
+    }
+    const double end = seconds_on(CLOCK_MONOTONIC);
+    crowding.record(team, start, end, worked, lost);
   }
   if (error) std::rethrow_exception(error);
 }

@@ -20,6 +20,7 @@ void use_isa(const std::string& name);
 
 // Calls `work(n)` for every n below `count`. Calls start in the order of n, so one may wait for an earlier
 // one; it must then give up once `abandoned()` holds. A forked child runs serially, as OpenMP would hang.
+// While other programs keep cores busy, fewer than `threads` may take part.
 void parallel_for(int64_t count, int threads, const std::function<void(int64_t)>& work);
 bool abandoned();
 void yield();
