@@ -90,6 +90,20 @@ def train_table(timings: Timings) -> str:
     return markdown_table(header, lines)
 
 
+def fit_table(timings: Timings) -> str:
+    "Ticks a second through a whole `fit` and through `predict`, beside any peer's bare passes."
+    ours = {row["case"]: row for row in timings.rows if row["contender"] == "ours"}
+    lines = []
+    for line in standings(timings.rows).to_dict("records"):
+        row, count = ours[line["case"]], ours[line["case"]]["params"]["rows"]
+        rate, peer = (number(count / line[who] * 1e3) for who in ("ms", "peer_ms"))
+        share = f"{1 - row['error']:.1%}" if line["phase"] == "fit" else "–"
+        theirs = [peer, _ours_and_peer(line)[2]] if line["peer"] else ["–", "–"]
+        lines.append([line["case"], f"{count:,}", number(line["ms"] / 1e3), rate, share, *theirs])
+    header = [">ticks", ">seconds", ">ticks/s", ">share of the best IC", ">the peer's ticks/s", ">ratio"]
+    return markdown_table(["workload", *header], lines)
+
+
 def profile_table(timings: Timings) -> str:
     "Where a step's time goes, for ours and for the best peer."
     best = {

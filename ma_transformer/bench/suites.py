@@ -19,6 +19,7 @@ from .. import __version__
 from .attention import attention_cases
 from .bridge import bridge_cases
 from .dlinoss import dlinoss_cases
+from .fit import fit_cases
 from .harness import Settings, Suite, run_case
 from .int4 import int4_cases, moe_cases
 from .machine import describe, measure_ceilings, pick_device
@@ -36,6 +37,7 @@ SUITES: dict[str, Suite] = {
     "attention": attention_cases,
     "bridge": bridge_cases,
     "train": train_cases,
+    "fit": fit_cases,
     "read": read_cases,
     "dlinoss": dlinoss_cases,
     "mhc": mhc_cases,
