@@ -195,6 +195,9 @@ class _BookBuilder(metaclass=_Bound):
 _DBN_FLAGS: dict[str, int]
 _DBN_WITHOUT_BOOK: list[int]
 
+def _gather_crops(
+    pool: object, rows: object, gains: object, draws: object, dropped: int, out: object, threads: int
+) -> None: ...
 def _mid_changes(
     times: object, sessions: object, mids: object, horizons: Sequence[tuple[int, bool]]
 ) -> NDArray[np.float64]: ...

@@ -1,4 +1,4 @@
-// Features and targets of tick tables, on NumPy arrays. The GIL is released; a lock guards a session's state.
+// Features, targets and batches, on NumPy arrays. The GIL is released; a lock guards a session's state.
 #include "ops/features.hpp"
 
 #include <pybind11/numpy.h>
@@ -9,6 +9,7 @@
 #include <tuple>
 
 #include "core/error.hpp"
+#include "ops/crops.hpp"
 #include "ops/health.hpp"
 #include "ops/targets.hpp"
 
@@ -108,11 +109,27 @@ Array<double> changes_of(const Array<int64_t>& times, const Array<int64_t>& sess
   return changes;
 }
 
+void gather(const Array<float>& pool, const Array<int64_t>& rows, const Array<float>& gains,
+            const Array<uint8_t>& draws, int dropped, py::array_t<float, py::array::c_style> out,
+            int threads) {
+  MA_REQUIRE(pool.ndim() == 2 && rows.ndim() == 2, "pool and rows must have two dimensions");
+  const CropInputs crops{rows.shape(0), rows.shape(1), pool.shape(1), pool.shape(0), pool.data(),
+                         rows.data(),   gains.data(),  draws.data(),  dropped};
+  MA_REQUIRE(gains.size() == crops.crops * crops.inputs && out.size() == rows.size() * crops.inputs &&
+                 (!dropped || draws.size() == out.size()),
+             "gains, draws and out must match the rows and the pool");
+  float* written = out.mutable_data();
+  const py::gil_scoped_release released;
+  gather_crops(crops, written, threads);
+}
+
 }  // namespace
 
 void bind_features(py::module_& module) {
   using namespace py::literals;
   module.def("_mid_changes", &changes_of, "times"_a, "sessions"_a, "mids"_a, "horizons"_a);
+  module.def("_gather_crops", &gather, "pool"_a, "rows"_a, "gains"_a, "draws"_a, "dropped"_a,
+             "out"_a.noconvert(), "threads"_a);
   py::class_<Featurizer>(module, "_Featurizer")
       .def(py::init(&make_featurizer), "levels"_a, "sizes"_a, "trades"_a, "own"_a, "inputs"_a, "unit_span"_a,
            "clip"_a)

@@ -96,8 +96,10 @@ def to_pandas(table: Any) -> Any:
 def is_simulated(ticks: Any) -> bool:
     "Whether a table, or a folder opened with `open_ticks`, holds ticks from the simulator."
     ticks = to_pandas(ticks)
+    if "simulated" in ticks.attrs:
+        return True
     symbols = ticks["symbol"].unique() if isinstance(ticks, pd.DataFrame) else ticks.symbols
-    return "simulated" in ticks.attrs or any(str(symbol).startswith(SIMULATED) for symbol in symbols)
+    return any(str(symbol).startswith(SIMULATED) for symbol in symbols)
 
 # %% ../../nbs/data/200_schema.ipynb #c9
 def _refuse(wrong: NDArray[np.bool_], name: str, problem: str) -> None:

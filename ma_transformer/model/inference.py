@@ -96,7 +96,7 @@ class _StageRunner:
         return self.stage.run(h[None], context, state)
 
 # %% ../../nbs/model/540_inference.ipynb #32f040b1
-_PIECE, _GPU_PIECE, _SESSIONS_AT_ONCE = 2**12, 2**17 + 2**10, 1024
+_PIECE, _GPU_PIECE, _SESSIONS_AT_ONCE = 2**13 + _TILE, 2**17 + 2**10, 1024
 
 
 def _paths(network: Network) -> list[list[Stage]]:

@@ -63,7 +63,8 @@ def fit_blend(task: Task, parts: Tensor, labels: Tensor) -> tuple[list[list[floa
         return loss.detach()
 
     weights = prior.clone().requires_grad_()
-    _LBFGS([weights], max_iter=12, tolerance_grad=1e-2, line_search_fn="strong_wolfe").step(objective)
+    optimizer: Any = _LBFGS([weights], max_iter=12, tolerance_grad=1e-2, line_search_fn="strong_wolfe")
+    optimizer.step(objective)
     chosen = weights.detach()
     return chosen.tolist(), float(losses(chosen).sum() / label_count(labels))
 

@@ -6,7 +6,7 @@
 __all__ = ['Pool', 'Loader']
 
 # %% ../../nbs/train/554_loader.ipynb #de193aa9
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from ..engine import SideStream
 from ..readers.tables.threads import prefetch
@@ -38,12 +39,18 @@ class Pool(NamedTuple):
         return range(1) if len(self.sizes) == 1 else range(self.rank, len(self.sizes), self.processes)
 
     def pieces(self) -> Iterator[Examples]:
-        return map(Examples, *(each.split([self.sizes[n] for n in self.own]) for each in self.examples))
+        sizes = [self.sizes[n] for n in self.own]
+        return map(Examples, *(each[: sum(sizes)].split(sizes) for each in self.examples))
 
 # %% ../../nbs/train/554_loader.ipynb #9e0ca1a2
 _SAMPLED_ROWS = 2**17
 _Result = TypeVar("_Result")
 _Work = Callable[[pd.DataFrame, int], _Result]  # given a piece, and the threads that it may use
+
+
+def _join(parts: Sequence[Tensor]) -> Tensor:
+    "NumPy asks the system for huge pages, which fill three times as fast."
+    return torch.from_numpy(np.concatenate(parts)) if parts[0].is_cpu else torch.cat(list(parts))
 
 
 class Loader:
@@ -102,7 +109,7 @@ class Loader:
         else:
             numbers = range(which, self.count * self.plan.pieces, self.count)
             parts = self._each(prepare, list(filter(self._is_own, numbers))) or [prepare(self.first[:1], 1)]
-            examples = Examples(*map(stream.using(torch.cat), zip(*parts, strict=True)))
+            examples = Examples(*map(stream.using(_join), zip(*parts, strict=True)))
             sizes = [self._start(n + 1) - self._start(n) for n in numbers]
         stream.hand_over(*examples)
         pool, size = (

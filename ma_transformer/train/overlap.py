@@ -41,7 +41,9 @@ def _overlap(one: pd.DataFrame, other: pd.DataFrame) -> tuple[str, int, int] | N
 def _first_after(ticks: pd.DataFrame | TickFolder, time: int) -> pd.DataFrame:
     if isinstance(ticks, TickFolder):
         return between(ticks, time + 1, None)[:1000]
-    return ticks.iloc[np.flatnonzero(time_ns(ticks) > time)[:1000]]
+    later = time_ns(ticks) > time
+    rows = slice(later.argmax(), later.argmax() + 1000)
+    return ticks[rows][later[rows]]
 
 
 def _share_ticks(one: pd.DataFrame | TickFolder, other: pd.DataFrame | TickFolder, start: int) -> bool:

@@ -55,7 +55,7 @@ def _layout(rows: int, device: torch.device) -> dict[str, int]:
 def _epochs(rows: int) -> int:
     if rows <= POOL_ROWS:
         return min(round(2.5e6 / rows), 14)
-    return max(round(min(5 * math.sqrt(rows / POOL_ROWS), 12, 5e7 / rows)), 1)
+    return max(round(min(5.6 * math.sqrt(rows / POOL_ROWS), 16, 7e7 / rows)), 1)
 
 
 def make_plan(
@@ -65,11 +65,10 @@ def make_plan(
     given = {name: value for name, value in arguments.items() if value is not None or name == "seed"}
     plan: dict[str, Any] = {"epochs": _epochs(rows), **_layout(rows, device), **(defaults or {}), **given}
     plan["epochs"], plan["seed"] = check_count(plan["epochs"], "epochs"), check_seed(plan.get("seed", 0))
-    large = rows > POOL_ROWS
-    fitting = 2 ** int(math.log2(rows * plan["epochs"] / _STEPS)) if large else 0
-    batch = plan.get("batch_ticks", min(max(fitting, 1024), _MOST_BATCH_TICKS.get(device.type, 2**14)))
-    plan["batch_ticks"] = check_count(batch, "batch_ticks")
-    rate = plan.get("learning_rate", 2e-3 * (max(min(batch, 2**16) / 1024, 1) ** 0.25 if large else 1))
+    large, most = rows > POOL_ROWS, _MOST_BATCH_TICKS.get(device.type, 2**14)
+    fitting = 2 ** int(math.log2(max(rows * plan["epochs"] / _STEPS, 4096))) if large else 1024
+    plan["batch_ticks"] = batch = check_count(plan.get("batch_ticks", min(fitting, most)), "batch_ticks")
+    rate = plan.get("learning_rate", 2e-3 * (max(min(batch, 2**16) / 1024, 1) ** 0.125 if large else 1))
     plan["learning_rate"] = check_number(rate, "learning_rate", positive=True)
     return Plan(**plan, given=tuple(given))
 

@@ -17,7 +17,8 @@ from .task import Examples, Task
 
 # %% ../../nbs/train/558_ridge.ipynb #01950bde
 _FLOOR, _PER_MEMORY, _PER_OVERLAP = 0.03, 100, 1500
-_ROWS_AT_ONCE = {"cpu": 2**12, "cuda": 2**17}
+_ROWS_AT_ONCE = {"cpu": 2**13, "cuda": 2**20}
+_BLOCK = 1024  # rows in one product; a single long one would leave most of a GPU idle
 
 
 class Ridge:
@@ -44,8 +45,11 @@ class Ridge:
         for piece in pieces:
             x = self.path.regressors(piece.x[None], piece.sessions[None])[0]
             for rows, y in zip(x.split(step), piece.values.nan_to_num().split(step), strict=True):
-                rows = rows.gather(1, self._used.expand(len(rows), -1)).float()
-                sums[:-1] += torch.cat([rows.T @ rows, rows.T @ y], 1)
+                both = torch.cat([rows.gather(1, self._used.expand(len(rows), -1)), y], 1)
+                both = torch.nn.functional.pad(both, (0, 0, 0, -len(both) % _BLOCK)).unflatten(
+                    0, (-1, _BLOCK)
+                )
+                sums[:-1] += (both[..., : len(self._used)].mT @ both).sum(0, dtype=torch.float64)
             sums[-1] += len(x)
         if shared:
             dist.all_reduce(sums)

@@ -84,7 +84,8 @@ class Rounds:
     def _learn(self, pool: Pool, number: int, report: Callable[[float], None]) -> Tensor:
         plan, count, losses = self.loader.plan, self.loader.count, []
         if plan.pieces > 1 and number < count:
-            self.ridge.add(pool.pieces(), shared=pool.processes > 1)
+            apart = self.ridge.path.lags or not pool.own  # taps must not reach into another piece
+            self.ridge.add(pool.pieces() if apart else [pool.examples], shared=pool.processes > 1)
         rng = np.random.default_rng([plan.seed, number])
         crops = cut_crops(pool.sizes, self.crop, plan.batch_ticks, rng)
         for step, batch in enumerate(batches(pool, crops, self.task, self.dropout, rng)):
