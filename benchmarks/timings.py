@@ -18,7 +18,10 @@ RUNS: dict[str, dict[str, str]] = {
         " --sweep ragged=1001,4097",
     },
     "train": {"cpu": "train --repeats 20", "cuda": "train --repeats 20"},
-    "fit": {"cpu": "fit --workload table,predict --repeats 2", "cuda": "fit --workload folder,table,predict --repeats 2"},
+    "fit": {
+        "cpu": "fit --workload table,predict --repeats 2",
+        "cuda": "fit --workload folder,table,predict --repeats 2",
+    },
     "read": {"cpu": "read --repeats 10"},
     "stream": {"cpu": "stream"},
     "feed": {"cpu": "stream --workload feed"},
