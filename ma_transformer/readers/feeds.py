@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.folder import TickFolder, converted_folder, open_ticks
-from ..data.schema import run_starts, to_pandas
+from ..data.schema import DAY, run_starts, to_pandas
 from .assemble.chunks import PreviousBySymbol
 from .tables.base import Chunk, Format, Table
 from .tables.columnar import ArrowTable, FrameTable
@@ -152,7 +152,10 @@ class Feed:
             reading.spans += [[*kind, *span, self.table.label] for kind, span in spans.items()]
         reading.formats[self.format.name] += 1
 
-# %% ../../nbs/readers/104_feeds.ipynb #08f318db
+# %% ../../nbs/readers/104_feeds.ipynb #3c0b937c
+_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_.]?(0[1-9]|1[0-2])(?:[-_.]?([0-3]\d))?(?!\d)")
+
+
 def _note_overlaps(reading: Reading) -> None:
     "Count the symbols that may be one, and the files that start before an earlier one of theirs has ended."
     spelt: dict[str, str] = {}
@@ -176,6 +179,21 @@ def _note_overlaps(reading: Reading) -> None:
         ends[symbol, kind] = max((high, label), (end, earlier))
     note = "files that overlap another of the same symbol, interleaved"
     reading.note(note, len(overlapping), list(overlapping), warn=True)
+
+
+def _note_expiries(reading: Reading) -> None:
+    "Count the files that are joined although the date in their name may be a future's expiry."
+    dates, early = dict[int, set[str]](), dict[str, int]()
+    for symbol, _, low, high, label in reading.spans:
+        if label in reading.guessed and (found := _DATE.search(label.rpartition("/")[2])):
+            year, month, day = found.groups()
+            dates.setdefault(symbol, set()).add(found[0])
+            named = np.datetime64(f"{year}-{month}-01").astype(int) + int(day or 1) - 1
+            if (high if day else low) // DAY < named - 7:
+                early[label] = symbol
+    joined = [label for label, symbol in early.items() if len(dates[symbol]) > 1]
+    note = "files joined as one symbol, though named for a later date, as expiries are (symbol= confirms it)"
+    reading.note(note, len(joined), joined, warn=True)
 
 # %% ../../nbs/readers/104_feeds.ipynb #c8
 Ticks = Paths | pd.DataFrame | Iterable[pd.DataFrame]  # what can be read
@@ -233,3 +251,4 @@ def finish(reading: Reading, has_rows: bool) -> None:
             f"{label} {'has no record that ends an event' if folded else 'is empty: it has no rows'}"
         )
     _note_overlaps(reading)
+    _note_expiries(reading)

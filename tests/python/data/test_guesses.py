@@ -2,6 +2,7 @@
 
 import io
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -137,6 +138,27 @@ def test_two_names_for_one_symbol_warn_unless_only_dates_and_kinds_differ(read, 
     with pytest.warns(UserWarning, match="same symbol as one with another name .symbol= confirms"):
         mt.read_ticks(tmp_path)
     assert len(mt.read_ticks(tmp_path, symbol="ABC")) == 3
+
+
+@pytest.mark.parametrize(
+    "dates, are_expiries",
+    [
+        (("202403", "202406"), True),
+        (("2024-03", "2024-06"), True),
+        (("20240315", "20240621"), True),
+        (("202402", "202403"), False),
+        (("202401", "2024-03-21"), False),
+        (("20240229", "20240322"), False),
+    ],
+)
+def test_dates_in_names_that_cannot_be_those_of_the_rows_warn(read, tmp_path, dates, are_expiries):
+    for date, day in zip(dates, ("2024-02-28", "2024-03-21"), strict=True):
+        read("time,bid,ask", f"{day}T15:00:00Z,1,2", name=f"ES_{date}.csv")
+    with warnings.catch_warnings(record=True, action="always") as said:
+        assert mt.read_ticks(tmp_path)["symbol"].tolist() == ["ES", "ES"]
+    assert any("as expiries are (symbol= confirms" in str(each.message) for each in said) == are_expiries
+    with warnings.catch_warnings(action="error"):
+        assert len(mt.read_ticks(tmp_path, symbol="ES")) == 2
 
 
 @pytest.mark.parametrize("none", [999999.99, 199999.99, 214748.3647, 1e9, 0.0001, 5e-324, -7])
