@@ -46,10 +46,14 @@ def empty_value(column: str) -> float:
     "What a column holds in a row that has nothing to say about it."
     return 0.0 if re.fullmatch(r"(bid|ask)_sz_\d+|trade_sz|trade_side", column) else np.nan
 
-# %% ../../nbs/data/200_schema.ipynb #c6
+# %% ../../nbs/data/200_schema.ipynb #5300e0aa
+_TIME = pd.DatetimeTZDtype("ns", "UTC")
+
+
 def time_ns(ticks: pd.DataFrame) -> NDArray[np.int64]:
     "The time of each row in nanoseconds since 1970, UTC. It may be a view of the table."
-    times = ticks["time"] if ticks["time"].dtype == "datetime64[ns, UTC]" else ticks["time"].dt.as_unit("ns")
+    if (times := ticks["time"]).dtype != _TIME:
+        times = times.dt.as_unit("ns")
     return np.asarray(times.to_numpy("datetime64[ns]")).view(np.int64)
 
 
@@ -140,10 +144,11 @@ def _warn_of_gaps(ticks: pd.DataFrame, name: str, gaps: NDArray[np.int64]) -> No
 
 
 def _checked_sessions(ticks: pd.DataFrame, name: str) -> NDArray[np.int64]:
-    _refuse(ticks["session"].isna().to_numpy(), name, "session is missing")
-    if not pd.api.types.is_integer_dtype(ticks["session"]):
-        raise TypeError(f"{name}: session must hold integers, not {ticks['session'].dtype}")
-    session, names = ticks["session"].to_numpy(np.int64), ticks["symbol"].array
+    given = ticks["session"]
+    _refuse(pd.isna(given.array), name, "session is missing")
+    if not pd.api.types.is_integer_dtype(given):
+        raise TypeError(f"{name}: session must hold integers, not {given.dtype}")
+    session, names = given.to_numpy(np.int64), ticks["symbol"].array
     symbol = names.codes if isinstance(names, pd.Categorical) else names.factorize()[0]
     starts = run_starts(session, symbol)
     again = np.zeros(len(ticks), bool)
@@ -181,20 +186,18 @@ def check_ticks(table: Any, name: str = "ticks") -> pd.DataFrame:
         )
     if ticks.empty:
         raise ValueError(f"{name} has no rows")
-    if not pd.api.types.is_datetime64_any_dtype(ticks["time"]):
-        raise TypeError(
-            f"{name}: time must hold datetimes, not {ticks['time'].dtype}; mt.read_ticks parses it"
-        )
-    _refuse(ticks["time"].isna().to_numpy(), name, "time is missing")
+    if not pd.api.types.is_datetime64_any_dtype(time := ticks["time"]):
+        raise TypeError(f"{name}: time must hold datetimes, not {time.dtype}; mt.read_ticks parses it")
+    _refuse(pd.isna(time.array), name, "time is missing")
 
-    checked = ticks.copy(deep=False)
-    if str(ticks["time"].dtype) != "datetime64[ns, UTC]":
+    checked, given = ticks.copy(deep=False), {column: ticks[column] for column in ("session", *numbers)}
+    if str(time.dtype) != "datetime64[ns, UTC]":
         checked["time"] = utc_times(time_ns(ticks))
     with ThreadPoolExecutor(pa.cpu_count()) as workers:
         each = workers.map if len(ticks) > 2**18 else map
-        columns = each(_checked_numbers, [ticks[column] for column in numbers], repeat(name))
+        columns = each(_checked_numbers, [given[column] for column in numbers], repeat(name))
         found = {"session": _checked_sessions(checked, name), **dict(zip(numbers, columns, strict=True))}
     for column, values in found.items():
-        if values.dtype != ticks[column].dtype or not np.may_share_memory(values, ticks[column].to_numpy()):
+        if values.dtype != given[column].dtype or not np.may_share_memory(values, given[column].to_numpy()):
             checked[column] = values
     return checked
