@@ -23,7 +23,9 @@ def quote(market: Any, times: Any, wanted: Any, limit: float, fills: Any, best: 
         best[step, 0], best[step, 1] = depth.best_bid, depth.best_ask
         for side in range(2):
             sign, price = 1 - 2 * side, best[step, side]
-            show = wanted[step, side] and sign * market.position(0) < limit
+            show = (
+                wanted[step, side] and depth.best_bid < depth.best_ask and sign * market.position(0) < limit
+            )
             order = orders.get(numbers[side])
             if order is not None:
                 if order.status in (hft.NONE, hft.NEW):

@@ -27,7 +27,7 @@ from .long_runs import MEMORY_TICKS
 from .samples import Setup
 
 TICK_SIZES, LATENCIES = {"AMZN": 0.01, "ES": 0.25, "simulated": 0.01}, ("1ms", "10ms")
-_LIMIT, _THRESHOLD, _REPEATS = 5, 0.5, 5
+_LIMIT, _THRESHOLD, _REPEATS = 5, 0.3, 15
 
 
 def _with_signal(ticks: pd.DataFrame) -> pd.DataFrame:
@@ -51,6 +51,12 @@ def _peer(**job: Any) -> dict[str, Any]:
         return dict(np.load(files[1]))
 
 
+def _raw_events(ticks: pd.DataFrame) -> Any:
+    "The export with every book in it, crossed or not."
+    with patch("ma_transformer.trading.hftbacktest.FlawFinder", lambda: lambda _: np.zeros(len(ticks))):
+        return mt.to_hftbacktest(ticks)
+
+
 def beside_hftbacktest(setup: Setup, table: str, latency: str) -> Values:
     "Ours is timed from the table to the result, and hftbacktest from events that are already made."
     rows, tick_size = 2000 if setup.quick else 2_000_000, TICK_SIZES[table]
@@ -63,20 +69,26 @@ def beside_hftbacktest(setup: Setup, table: str, latency: str) -> Values:
     stamps = ticks.drop_duplicates("time", keep="last")
     best, signal = stamps[["bid_px_00", "ask_px_00"]].to_numpy(), stamps["imbalance"].to_numpy()
     sound = best[:, 0] < best[:, 1]
-    peer = _peer(
-        events=mt.to_hftbacktest(ticks),
-        times=time_ns(stamps),
-        wanted=np.c_[signal >= -_THRESHOLD, signal <= _THRESHOLD] & sound[:, None],
-        latency=pd.Timedelta(latency).value,
-        tick_size=tick_size,
-        limit=_LIMIT,
-        repeats=3,
-    )
-    theirs = set(map(tuple, peer["fills"]))
+    wanted = np.c_[signal >= -_THRESHOLD, signal <= _THRESHOLD]
+    job = {
+        "times": time_ns(stamps),
+        "latency": pd.Timedelta(latency).value,
+        "tick_size": tick_size,
+        "limit": _LIMIT,
+    }
+    peer = raw = _peer(events=mt.to_hftbacktest(ticks), wanted=wanted & sound[:, None], repeats=3, **job)
+    crossed = time_ns(ticks)[ticks["bid_px_00"] >= ticks["ask_px_00"]]
+    if len(crossed):
+        raw = _peer(events=_raw_events(ticks), wanted=wanted, repeats=1, **job)
+    theirs, theirs_raw = (set(map(tuple, run["fills"])) for run in (peer, raw))
     return {
         "ticks": len(ticks),
         "fills": [len(ours), len(theirs)],
         "same_fills": len(ours & theirs) / max(len(ours), len(theirs)),
+        "raw_fills": len(theirs_raw),
+        "same_raw_fills": len(ours & theirs_raw) / max(len(ours), len(theirs_raw)),
+        "raw_fills_while_crossed": int(np.isin(raw["fills"][:, 0], crossed).sum()),
+        "raw_fills_not_ours": len(theirs_raw - ours),
         "same_prices": (np.abs(peer["best"] - best)[sound] < tick_size / 100).all(axis=1).mean(),
         "ours_seconds": seconds,
         "peer_seconds": float(peer["seconds"]),
@@ -121,6 +133,22 @@ def peer_table(quoter: Finding) -> str:
         )
     header = ["table", "latency", ">ticks", ">fills, ours / theirs", ">the same"]
     return markdown_table([*header, ">ours, million ticks/s", ">hftbacktest", ">ratio"], lines)
+
+
+def raw_table(quoter: Finding) -> str:
+    forms = {
+        "raw_fills": ",.0f",
+        "same_raw_fills": ".1%",
+        "raw_fills_not_ours": ",.0f",
+        "raw_fills_while_crossed": ",.0f",
+    }
+    lines = [
+        [*map(str, job.arguments), *(cell(quoter.mean(name, job.key), form) for name, form in forms.items())]
+        for job in FINDINGS["quoter"]
+        if not job.simulated
+    ]
+    header = ["table", "latency", ">their fills", ">the same", ">theirs alone", ">theirs on a crossed book"]
+    return markdown_table(header, lines)
 
 
 def on_disk_table(found: Finding) -> str:
