@@ -1,7 +1,9 @@
 // The two traders as the backtest calls them, on NumPy arrays. They release the GIL, and a lock guards each.
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
 
+#include <functional>
 #include <mutex>
 
 #include "core/error.hpp"
@@ -35,8 +37,10 @@ class Column {
 };
 
 template <class T>
-py::array to_array(const std::vector<T>& records) {
-  return py::array_t<T>(records.size(), records.data());
+py::array column_of(const std::deque<Fill>& fills, T Fill::* field) {
+  py::array_t<T> values(fills.size());
+  std::transform(fills.begin(), fills.end(), values.mutable_data(), std::mem_fn(field));
+  return values;
 }
 
 template <class Policy>
@@ -67,15 +71,22 @@ py::array run(Locked<Policy>& trader, const py::dict& columns) {
     }
     orders = trader.take_orders();
   }
-  return to_array(orders);
+  return py::array_t<SentOrder>(orders.size(), orders.data());
 }
 
+// The fills by column, which a DataFrame takes without a copy.
 template <class Policy>
-py::array finish(Locked<Policy>& trader) {
+py::dict finish(Locked<Policy>& trader) {
+  using namespace py::literals;
   std::unique_lock lock(trader.mutex);
-  const std::vector<Fill> fills = trader.finish();
+  const std::deque<Fill> fills = trader.finish();
   lock.unlock();
-  return to_array(fills);
+  return py::dict("row"_a = column_of(fills, &Fill::row), "order"_a = column_of(fills, &Fill::order),
+                  "sent"_a = column_of(fills, &Fill::sent), "time"_a = column_of(fills, &Fill::time),
+                  "book_time"_a = column_of(fills, &Fill::book_time),
+                  "quantity"_a = column_of(fills, &Fill::quantity),
+                  "price"_a = column_of(fills, &Fill::price), "mid"_a = column_of(fills, &Fill::mid),
+                  "position"_a = column_of(fills, &Fill::position));
 }
 
 template <class Policy>
@@ -90,11 +101,10 @@ py::class_<Locked<Policy>> bind_trader(py::module_& module, const char* name) {
 void bind_trading(py::module_& module) {
   using namespace py::literals;
   PYBIND11_NUMPY_DTYPE(SentOrder, session, time, quantity, price);
-  PYBIND11_NUMPY_DTYPE(Fill, row, order, sent, time, book_time, quantity, price, mid, position);
   bind_trader<Crosser>(module, "_Crosser")
       .def(py::init<int64_t, int64_t, int64_t>(), "latency"_a, "hold_time"_a, "hold_rows"_a);
   bind_trader<Quoter>(module, "_Quoter")
-      .def(py::init<int64_t, double, bool>(), "latency"_a, "max_position"_a, "proportional"_a);
+      .def(py::init<int64_t, std::optional<double>, bool>(), "latency"_a, "max_position"_a, "proportional"_a);
 }
 
 }  // namespace ma_core::bindings

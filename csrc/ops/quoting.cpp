@@ -18,9 +18,10 @@ int compare(int side, double price, double other) {
 
 }  // namespace
 
-Quoter::Quoter(int64_t latency, double max_position, bool proportional)
+Quoter::Quoter(int64_t latency, std::optional<double> max_position, bool proportional)
     : latency_(latency), max_position_(max_position), proportional_(proportional) {
-  MA_REQUIRE(latency >= 0 && max_position > 0, "latency must be 0 or more, and max_position positive");
+  MA_REQUIRE(latency >= 0 && max_position.value_or(1) > 0,
+             "latency must be 0 or more, and max_position positive");
 }
 
 void Quoter::step(const TradingTick& tick) {
@@ -48,7 +49,8 @@ void Quoter::step(const TradingTick& tick) {
 
 // 0 where the side is to be withdrawn.
 inline double Quoter::wanted_size(int side, const TradingTick& tick) const {
-  const double size = std::min(tick.size, max_position_ - sign_of(side) * known_position_);
+  const double limit = max_position_.value_or(5 * tick.size);
+  const double size = std::min(tick.size, limit - sign_of(side) * known_position_);
   return tick.flaw == Flaw::kNone && tick.signal != -sign_of(side) && size > kDust * tick.size ? size : 0;
 }
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 
 #include "ops/trader.hpp"
 
@@ -13,8 +14,9 @@ namespace ma_core {
 
 class Quoter : public Trader<Quoter> {
  public:
+  // Without a `max_position`, the limit at a row is five times that row's size.
   // With `proportional`, cancels are spread evenly over a queue. Without, they come from its back.
-  Quoter(int64_t latency, double max_position, bool proportional);
+  Quoter(int64_t latency, std::optional<double> max_position, bool proportional);
 
  private:
   friend Trader;
@@ -50,7 +52,7 @@ class Quoter : public Trader<Quoter> {
   void end(Order& order, int64_t time) const;
 
   int64_t latency_;
-  double max_position_;
+  std::optional<double> max_position_;
   bool proportional_;
   Order quotes_[2];
   std::deque<Notice> notices_;  // of fills, on their way back

@@ -72,7 +72,9 @@ def inspect_ticks(
                 _note(reading, problem, origins[wrong])
     for symbol in symbols.values():
         _note(reading, "spike", symbol.spikes.finish())
-    names = {name: name for name in ("crossed", "locked", "empty", "zero", "absurd", "spike", "stale")}
+        _note(reading, "jump", symbol.spikes.lasting)
+    kinds = ("crossed", "locked", "empty", "zero", "absurd", "spike", "jump", "stale")
+    names = {name: name for name in kinds}
     names |= {HALTED: "halted", OUT_OF_ORDER: "out of order"}
     return Inspection(
         formats=[name for name in reading.formats if name != "empty"],

@@ -19,6 +19,7 @@ from ..data.folder import TickFolder
 from ..data.forecasts import best_level
 from ..data.schema import TRADE_COLUMNS, Floats
 from ..trading.backtest import check_costs
+from ..trading.notes import DOUBT
 from ..trading.quoting import Quote
 from ..trading.replay import Plan
 from ..trading.results import Backtest
@@ -125,6 +126,11 @@ class AfterCosts:
     blind: Backtest  # and without
     horizon: str  # of that forecast
     thresholds: dict[Any, float]  # by symbol, in price units
+
+    @property
+    def doubtful(self) -> bool:
+        "Whether bad quotes may decide one of the profits."
+        return any(DOUBT in result.note for result in (self.informed, self.blind, *self.crossing.values()))
 
 
 def after_costs(valid: Forecasts, test: Forecasts, costs: Costs) -> AfterCosts:

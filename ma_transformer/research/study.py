@@ -157,7 +157,7 @@ def _best_rival(scores: pd.DataFrame) -> str | None:
     return str(means.idxmax()) if len(means) else None
 
 
-def _cautions(scores: pd.DataFrame, leaks: bool) -> Iterator[str]:
+def _cautions(scores: pd.DataFrame, leaks: bool, traded: AfterCosts | None) -> Iterator[str]:
     "What a reader must know before comparing the scores."
     ours = scores[scores.index.get_level_values("method") == "model"]
     if leaks:
@@ -172,6 +172,8 @@ def _cautions(scores: pd.DataFrame, leaks: bool) -> Iterator[str]:
         yield "Spikes of the price hold much of the labels' variance. --drop-spikes leaves them out."
     elif ours["note"].str.contains("rows hold").any():
         yield "A few rows hold most of the labels' variance, so the scores rest on them."
+    if traded and traded.doubtful:
+        yield "The backtests' profits may rest on bad quotes. Their notes in the report say where."
 
 # %% ../../nbs/research/625_study.ipynb #c8
 def run_study(
@@ -222,6 +224,7 @@ def run_study(
     scores = {(n, name): tally.table() for n, fold in enumerate(tallies, 1) for name, tally in fold.items()}
     every = pd.concat(scores, names=["fold", "method"])
     rival = _best_rival(every)
+    traded = timed("trade", _trade, model, valid, tested, costs) if model.target.tradable else None
     return Study(
         model=model,
         simulated=is_simulated(ticks),
@@ -230,10 +233,10 @@ def run_study(
         breakdowns={by: tally.table() for by, tally in tested.breakdowns.items()},
         rival=rival,
         leads=ic_lead([(fold["model"], fold[rival]) for fold in tallies]) if rival else pd.DataFrame(),
-        traded=timed("trade", _trade, model, valid, tested, costs) if model.target.tradable else None,
+        traded=traded,
         costs=costs,
         drop_spikes=drop_spikes,
         attention=attention_by_lag(model, test[:_TEST_ROWS]),
-        notes=[cut] * (len(test) > _TEST_ROWS) + list(_cautions(every, model.target.leaks)),
+        notes=[cut] * (len(test) > _TEST_ROWS) + list(_cautions(every, model.target.leaks, traded)),
         seconds={name: round(total, 2) for name, total in seconds.items()},
     )

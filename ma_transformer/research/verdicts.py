@@ -79,6 +79,8 @@ def profit_verdict(study: Study) -> str:
         answer = "Yes." if gains.all() else "On some symbols."
     else:
         answer = "No." if len(both) and (both["net_high"] < 0).all() else "Not proven."
+    if traded.doubtful:
+        answer = f"{answer[:-1]}, but bad quotes may decide it."
     sentences = [answer, "The quoter was never filled."]
     if quoting["trades"].any():
         sentences[1] = f"Quoting on the forecast {_ahead(traded.horizon)} nets {_amount(quoting, 'net')}."
@@ -99,6 +101,8 @@ def _faults(study: Study, found: Inspection) -> Iterator[str]:
     if spikes := found.problems["spike"]:
         fate = "left out of the scores" if study.drop_spikes else "scored like any others"
         yield f"Rows in spikes of the price: {spikes:,}. They are {fate}, and can be traded on."
+    if jumps := found.problems["jump"]:
+        yield f"Jumps of the price that last: {jumps:,}. Each is news, or the edge of a bad stretch."
     if locked := found.problems["locked"]:
         yield f"Locked quotes, which are not traded on: {locked:,}."
     if others := counted("stale", "halted", "out of order"):
@@ -109,5 +113,5 @@ def data_verdict(study: Study, found: Inspection) -> str:
     "What `inspect_ticks` found, and what became of those rows."
     ticks = f"{found.symbols['ticks'].sum():,} ticks"
     if not (faults := list(_faults(study, found))):
-        return f"Nothing found. None of the {ticks} has a bad, locked or stale quote, or a spike."
+        return f"Nothing found. None of the {ticks} has a bad, locked or stale quote, a spike or a jump."
     return " ".join([f"Yes, in some of the {ticks}.", *faults, "ma-transformer inspect gives their lines."])

@@ -157,7 +157,8 @@ def backtest(
         raise TypeError(f"policy must be None, to cross the spread, or mt.Quote(); got {policy!r}")
     if policy and hold is not None:
         raise ValueError("hold is for crossing the spread; leave it out with policy=mt.Quote()")
-    plan = Plan(ticks, _by_tick(forecast, "forecast", ticks), size=_setting(size, "size", ticks), **costs)
+    plan = Plan(ticks, _by_tick(forecast, "forecast", ticks), policy=policy, **costs)
+    plan = replace(plan, size=_setting(size, "size", ticks))
     name = forecast if isinstance(forecast, str) else pd.DataFrame(forecast[:0]).columns[0]
     if re.fullmatch(r"h.+_(down|flat|up)", str(name)):
         raise ValueError("forecast is a probability; trade P(up) - P(down), with a threshold")
@@ -167,6 +168,4 @@ def backtest(
         plan = replace(plan, threshold=(limit := _setting(threshold, "threshold", ticks)))
         _largest(limit, "threshold", plan)
     largest = _largest(plan.size, "size", plan)
-    if policy:
-        plan = replace(plan, policy=replace(policy, max_position=policy.max_position or 5 * largest or 1))
     return Backtest(plan, _remarks(plan, forecast, largest))

@@ -22,7 +22,7 @@ class Quote:
     ----------
     max_position : float, optional
         The largest position, long or short, in the units of `size`, such as shares or contracts. An order
-        that could pass it is made smaller. By default, five times the largest `size`.
+        that could pass it is made smaller. By default, five times the `size` of the tick that sends it.
     queue : {"trades", "proportional"}
         How an order moves up its queue. With "trades", only trades move it, and it is never further back
         than the size shown. With "proportional", which is less cautious, others' cancels move it too.

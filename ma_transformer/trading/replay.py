@@ -25,6 +25,8 @@ from ma_transformer.data.schema import (
     book_columns,
     empty_value,
     mid_price,
+    run_slices,
+    run_starts,
     session_starts,
     time_ns,
     utc_times,
@@ -90,7 +92,6 @@ class Plan:
     def trader(self) -> "ma_core._Crosser | ma_core._Quoter":
         if self.policy is None:
             return ma_core._Crosser(self.latency, *self.hold)
-        assert self.policy.max_position is not None
         return ma_core._Quoter(self.latency, self.policy.max_position, self.policy.queue == "proportional")
 
 # %% ../../nbs/trading/666_replay.ipynb #25818c4c
@@ -100,44 +101,50 @@ class Seen:
     def __init__(self) -> None:
         self.flaws, self.counts, self.orders = Counter[str](), Counter[str](), Counter[int]()
         self.resolution, self.spikes = 10**9, SpikeFinder()
-        self._parts: list[pd.DataFrame] = []
+        self._sessions: dict[int, list[Any]] = {}
 
     def add(self, start: int, table: pd.DataFrame, columns: dict[str, NDArray[Any]], orders: Any) -> None:
-        time, firsts = columns["time"], np.flatnonzero(session_starts(table))
+        time, session = columns["time"], columns["session"]
         self.flaws += count_flaws(columns["flaw"], Flaw.LOCKED)
         self.spikes.add(table, columns["flaw"], np.arange(start, start + len(table)))
         self.resolution = int(np.gcd.reduce(time[:1000], initial=self.resolution))
         self.orders.update(dict(zip(*np.unique(orders["session"], return_counts=True), strict=True)))
         traded = columns["trade_sz"] > 0
-        rows = {
+        counted = {
             "signals": columns["signal"],
             "trades": traded,
             "trades without a side": traded & (columns["trade_side"] == 0),
             "quotes without a size": np.isnan(columns["bid_sz_00"]) & (columns["flaw"] == Flaw.NONE),
         }
-        self.counts.update({name: int(np.count_nonzero(where)) for name, where in rows.items()})
-        ends = {"row": start + firsts, "first": time[firsts], "last": time[np.r_[firsts[1:], 0] - 1]}
-        owners = {"session": columns["session"][firsts], "symbol": table["symbol"].array.take(firsts)}
-        self._parts.append(pd.DataFrame(owners | ends))
+        self.counts.update({name: int(np.count_nonzero(where)) for name, where in counted.items()})
+        symbols = table["symbol"].array
+        self._symbol_type = symbols.dtype
+        for rows in run_slices(run_starts(session)):
+            new = [session[rows.start], symbols[rows.start], start + rows.start, time[rows.start], 0]
+            self._sessions.setdefault(new[0], new)[-1] = time[rows.stop - 1]
 
     @cached_property
     def sessions(self) -> pd.DataFrame:
         "A row for each: its `session`, `symbol`, first `row`, `first` and `last` time, and `orders` sent."
-        parts = pd.concat(self._parts, ignore_index=True)
-        firsts = np.flatnonzero(session_starts(parts))
-        last, sessions = parts["last"].to_numpy()[np.r_[firsts[1:], 0] - 1], parts.take(firsts)
-        orders = [self.orders[session] for session in sessions["session"]]
-        return sessions.assign(last=last, orders=orders).reset_index(drop=True)
+        session, symbol, row, first, last = zip(*self._sessions.values(), strict=True)
+        numbers = {
+            "row": row,
+            "first": first,
+            "last": last,
+            "orders": [self.orders[each] for each in session],
+        }
+        owners = {"session": np.array(session), "symbol": pd.Series(symbol, dtype=self._symbol_type)}
+        return pd.DataFrame(owners | {name: np.array(values) for name, values in numbers.items()}, copy=False)
 
 # %% ../../nbs/trading/666_replay.ipynb #b4e3116b
 def _priced(fills: Any, plan: Plan, sessions: pd.DataFrame) -> pd.DataFrame:
     quantity, price, mid, position = (fills[name] for name in ("quantity", "price", "mid", "position"))
-    owners = sessions.take(np.searchsorted(sessions["row"], fills["row"], "right") - 1)
+    counts = np.diff(np.searchsorted(fills["row"], sessions["row"].to_numpy()), append=len(mid))
     columns = {
-        "book_time": utc_times(fills["book_time"].copy()),
-        "session": owners["session"].array,
-        "symbol": owners["symbol"].array,
-        "sent": utc_times(fills["sent"].copy()),
+        "book_time": utc_times(fills["book_time"]),
+        "session": sessions["session"].array.repeat(counts),
+        "symbol": sessions["symbol"].array.repeat(counts),
+        "sent": utc_times(fills["sent"]),
         "quantity": quantity,
         "price": price,
         "mid": mid,
@@ -145,11 +152,11 @@ def _priced(fills: Any, plan: Plan, sessions: pd.DataFrame) -> pd.DataFrame:
         "gross": position * np.diff(mid, append=0) * plan.multiplier,
         "spread_cost": quantity * (price - mid) * plan.multiplier,
         "fees": np.abs(quantity * price) * plan.fee * plan.multiplier + np.abs(quantity) * plan.fee_per_unit,
-        "time": utc_times(fills["time"].copy()),
+        "time": utc_times(fills["time"]),
         "passive": (fills["order"] >= 0) & (plan.policy is not None),
         "order": fills["order"],
     }
-    return pd.DataFrame(columns, labels_at(plan.ticks, fills["row"]))
+    return pd.DataFrame(columns, labels_at(plan.ticks, fills["row"]), copy=False)
 
 
 def replay(plan: Plan) -> tuple[pd.DataFrame, NDArray[np.int64], Seen]:
@@ -161,7 +168,7 @@ def replay(plan: Plan) -> tuple[pd.DataFrame, NDArray[np.int64], Seen]:
             raise ValueError(
                 f"forecast holds an infinite value at row {start + np.isinf(forecast).argmax():,}"
             )
-        limit, size = plan.thresholds(table, start, flaws), np.fmax(size, 0)
+        limit = plan.thresholds(table, start, flaws)
         columns: dict[str, NDArray[Any]] = {
             name: table[name].to_numpy() if name in table else values_at(empty_value(name), table, start)
             for name in ("session", *book_columns(1), *TRADE_COLUMNS)
@@ -171,8 +178,8 @@ def replay(plan: Plan) -> tuple[pd.DataFrame, NDArray[np.int64], Seen]:
             "time": time_ns(table),
             "flaw": flaws,
             "signal": signal,
-            "size": size,
+            "size": size if isinstance(plan.size, float) else np.fmax(size, 0),
         }
         seen.add(start, table, columns, trader.run(columns))
     fills = trader.finish()
-    return _priced(fills, plan, seen.sessions), fills["row"].copy(), seen
+    return _priced(fills, plan, seen.sessions), fills["row"], seen

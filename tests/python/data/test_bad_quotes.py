@@ -24,7 +24,8 @@ def flaws(bids, asks, session=0):
         ([1, 0, -1], [2, 1, 0], "none none none"),
         ([2, 0, 0], [3, 1, 0], "none none zero"),
         ([-50, 100, 0, 0, -1], [-49, 101, 0, 1, 0], "none none locked none none"),
-        ([100, -9.3e18, 0], [101, 101, 101], "none absurd zero"),
+        ([100, -(2.0**63), 0], [101, 101, 101], "none absurd zero"),
+        ([100] * 4, [2**63 / 1e9, 2**64, 1e30, 9e29], "absurd absurd absurd none"),
         ([100, 101, np.nan], [100, 100, 0], "locked crossed empty"),
     ],
 )
@@ -34,6 +35,14 @@ def test_flaws_by_hand_are_the_same_a_row_at_a_time(bids, asks, expected):
 
 def test_another_session_says_nothing_of_where_prices_are():
     assert flaws([-1, 0, 0], [1, 1, 1], session=[0, 0, 1]) == "none none zero"
+
+
+def search(ticks, step):
+    spikes, finder = SpikeFinder(), FlawFinder()
+    for start in range(0, len(ticks), step):
+        part = ticks[start : start + step]
+        spikes.add(part, finder(part), part.index.to_numpy())
+    return spikes.finish(), spikes.lasting, spikes.jumps
 
 
 def spoilt(changes):
@@ -63,12 +72,25 @@ def spoilt(changes):
 def test_spikes_are_the_same_however_the_table_is_cut(changes, expected):
     ticks = spoilt(changes)
     assert spike_rows(ticks) == expected
+    whole = search(ticks, len(ticks))
     for step in (50, 101, 501):
-        spikes, finder = SpikeFinder(), FlawFinder()
-        for start in range(0, len(ticks), step):
-            part = ticks[start : start + step]
-            spikes.add(part, finder(part), part.index.to_numpy())
-        assert spikes.finish() == expected
+        assert search(ticks, step) == whole
+
+
+@pytest.mark.parametrize(
+    "rows, lasting, jumps",
+    [
+        ([0], [1], [1]),
+        ([1500], [1501], [1501]),
+        (range(1497, 1500), [1497], [1497]),
+        (range(500, 650), [500, 650], [500, 650]),
+        (range(500, 550), [], [500, 550]),
+    ],
+)
+@pytest.mark.parametrize("step", [50, 101, 3000])
+def test_the_edges_of_any_bad_stretch_are_jumps(rows, lasting, jumps, step):
+    _, found, sizes = search(spoilt([(rows, "_px_", 10)]), step)
+    assert found == lasting and sizes == pytest.approx(dict.fromkeys(jumps, 900), rel=0.01)
 
 
 def test_large_moves_are_no_spikes_where_they_are_usual():
@@ -77,9 +99,10 @@ def test_large_moves_are_no_spikes_where_they_are_usual():
 
 
 def test_inspect_ticks_gives_the_lines_of_bad_quotes(tmp_path):
-    ticks = spoilt([([500], "ask_px", 10), ([700], "bid_px", 0), ([900], "ask_px", 1e17)])
+    ticks = spoilt([([500], "ask_px", 10), ([700], "bid_px", 0), (range(1400, 1500), "_px_", 10)])
+    ticks.loc[900, "ask_px_00"] = 2.0**63
     found = mt.inspect_ticks(ticks)
-    for problem, row in {"spike": 500, "absurd": 900, "zero": 700}.items():
+    for problem, row in {"spike": 500, "absurd": 900, "zero": 700, "jump": 1400}.items():
         assert found.problems[problem] == 1 and found.places[problem] == [f"the DataFrame, row {row}"]
     ticks[:600].to_csv(path := tmp_path / "ticks.csv", index=False)
     assert mt.inspect_ticks(path).places["spike"] == [f"{path}, line 502"]

@@ -30,7 +30,8 @@ def test_the_figures_and_lines_of_a_file_worked_by_hand(tmp_path):
     found = mt.inspect_ticks(path)
     lines = {"crossed": 7, "locked": 6, "empty": 9, "stale": 11, "out of order": 7}
     assert found.places == {problem: [f"{path}, line {line}"] for problem, line in lines.items()}
-    assert found.problems == dict.fromkeys(lines, 1) | dict.fromkeys(["zero", "absurd", "spike", "halted"], 0)
+    absent = ["zero", "absurd", "spike", "jump", "halted"]
+    assert found.problems == dict.fromkeys(lines, 1) | dict.fromkeys(absent, 0)
     figures = found.symbols.iloc[0].drop(["first", "last"]).tolist()
     assert figures == pytest.approx([8, 0, 2, 8 / 80, 0.05, 2, 2, 2])  # the mid waits 2, 3, 1 and 3 seconds
     assert found.formats == ["table"] and "<b>" not in found._repr_html_()

@@ -124,10 +124,16 @@ def spoilt(rows, **factors):
 
 @pytest.mark.parametrize(
     "factors, flaw",
-    [({"bid": 0}, "zero"), ({"bid": 1.1}, "crossed"), ({"ask": 1e18}, "absurd"), ({"ask": np.nan}, "empty")],
+    [
+        ({"bid": 0}, "zero"),
+        ({"bid": 1.1}, "crossed"),
+        ({"ask": 1e20}, "absurd"),
+        ({"ask": np.nan}, "empty"),
+    ],
 )
 def test_a_bad_quote_has_no_label_and_is_counted(factors, flaw):
     ticks = spoilt([3000], **factors)
+    ticks["ask_px_00"] = ticks["ask_px_00"].clip(upper=2.0**63)
     labels, kept = (
         make_labels(ticks, 50)["h50"],
         make_labels(SIMULATED, 50)["h50"].drop([2950, 3000]).dropna(),

@@ -107,6 +107,7 @@ def test_the_command_warns_of_a_spike_with_a_flag_that_works(tmp_path):
     ticks.to_parquet(file := tmp_path / "ticks.parquet")
     words = f"run {file} --out {tmp_path} --horizons 10 --epochs 1 --device cpu --hold 10".split()
     assert "--drop-spikes leaves them out" in CliRunner().invoke(app, words).output
-    assert "Rows in spikes of the price: 1." in (tmp_path / "report.html").read_text()
+    assert "Rows in spikes of the price: 1." in (page := (tmp_path / "report.html").read_text())
+    assert "profits may rest on bad quotes" in page and "but bad quotes may decide it." in page
     assert "--drop-spikes" not in CliRunner().invoke(app, [*words, "--drop-spikes"]).output
     assert json.loads((tmp_path / "metrics.json").read_text())["mean_ic"] > 0.1

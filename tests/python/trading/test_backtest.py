@@ -5,6 +5,7 @@ from markets import SAMPLE_DATA, book, other_future, without_side
 
 import ma_transformer as mt
 from ma_transformer.data.simulate import best_forecast
+from ma_transformer.trading.notes import DOUBT
 
 
 def trade(signal, ticks, **settings):
@@ -125,7 +126,7 @@ def test_a_multiplier_and_a_fee_by_the_unit():
     [
         (0, 0, "zero"),
         (0, 100.01, "zero"),
-        (99.99, 1e20, "absurd"),
+        (99.99, 2.0**63, "absurd"),
         (100, 100, "locked"),
         (101, 99, "crossed"),
     ],
@@ -150,7 +151,42 @@ def test_a_fill_at_a_spike_stands_and_is_noted():
     result = trade([0, 0, 1, 0, 0], ticks)
     assert result.gross == 90 and "Fills at a spike of the price: 1," in result.note
     assert mt.inspect_ticks(ticks).places["spike"] == ["the DataFrame, row 2"]
-    assert "spike" not in trade([1, 0, 0, 0, 0], ticks).note
+    held = trade([1, 0, 0, 0, 0], ticks, size=3, multiplier=2).note
+    assert "Fills" not in held and "open at 2 of them, with 1080 at stake" in held and DOUBT in held
+    assert trade([0, 0, 0, 0, 1, 0, 0], book([100, 10] + [100] * 5)).note.startswith(
+        "Jumps of the price: 2, with no position open."
+    )
+
+
+BOTH = ["bid_px_00", "ask_px_00"]
+WRECKS = {
+    "x10": lambda quotes: quotes * 10,
+    "/10": lambda quotes: quotes / 10,
+    "2% up": lambda quotes: quotes * 1.02,
+    "a stub": lambda quotes: quotes * 0 + [0.01, 199_999.99],
+    "a stub around the mid": lambda quotes: quotes + np.array([-99, 99]),
+    "an ask of 1e20": lambda quotes: quotes * [1, 1e18],
+}
+
+
+@pytest.mark.parametrize("wreck", WRECKS)
+@pytest.mark.parametrize("rows", [(0, 0), (0, 149), (700, 700), (700, 849), (1497, 1499), (1300, 1499)])
+def test_no_bad_stretch_moves_the_money_unsaid(wreck, rows):
+    ticks = mt.simulate_ticks(1500, levels=1)
+    forecast, spoilt = best_forecast(ticks, 10)["h10"], ticks.copy()
+    spoilt.loc[slice(*rows), BOTH] = WRECKS[wreck](ticks.loc[slice(*rows), BOTH])
+    problems = mt.inspect_ticks(spoilt).problems
+    assert problems["spike"] + problems["jump"]
+    for policy in (None, mt.Quote()):
+        clean, found = (trade(forecast, each, threshold=0.002, policy=policy) for each in (ticks, spoilt))
+        moved = max(abs(found.net - clean.net), found.equity.abs().max() - clean.equity.abs().max())
+        assert clean.note == "The ticks are simulated." and "Jumps of the price" in found.note
+        assert DOUBT in found.note or moved < 0.5
+
+
+def test_a_session_of_nothing_but_stub_quotes_is_noted():
+    note = trade([1, 0, 0], book([100] * 3, spread=199.98)).note
+    assert "over a tenth away from the mid: 2," in note and DOUBT in note
 
 
 def test_a_latency_below_the_resolution_of_the_stamps_is_noted():

@@ -234,7 +234,7 @@ def random_case(seed):
     rng, ticks = np.random.default_rng(seed), mt.simulate_ticks(3000, seed, sessions=2, levels=1)
     forecast = best_forecast(ticks, 10)["h10"]
     ticks["trade_sz"] *= rng.uniform(0.5, 30, len(ticks))
-    for value in (0, np.nan, 99, 1e20):
+    for value in (0, np.nan, 99, 2.0**63):
         ticks.loc[rng.integers(0, len(ticks), 15), rng.choice(["bid_px_00", "ask_px_00"])] = value
     quoting = {"policy": mt.Quote(7.3, rng.choice(["trades", "proportional"]))}
     return ticks, {
@@ -268,19 +268,36 @@ def test_cash_and_position_reconcile_however_the_ticks_are_cut(seed, monkeypatch
     pd.testing.assert_series_equal(cut.stats(), result.stats())
 
 
+@pytest.mark.parametrize("defaults", [False, True])
 @pytest.mark.parametrize("seed", range(6))
-def test_later_ticks_alter_no_earlier_order_or_fill(seed, monkeypatch):
+def test_later_ticks_and_arguments_alter_no_earlier_order_or_fill(seed, defaults, monkeypatch):
     ticks, settings = random_case(seed)
+    if defaults:
+        settings |= {"threshold": None, "fee_bps": 0, "fee_per_unit": 0, "forecast": 9 * settings["forecast"]}
+        settings |= {"policy": mt.Quote()} if "policy" in settings else {}
     kind, sent = ma_core._Quoter if "policy" in settings else ma_core._Crosser, []
     run = kind.run
     monkeypatch.setattr(kind, "run", lambda *arguments: sent.append(run(*arguments)) or sent[-1])
     row = 400 + 150 * seed
-    trades = [mt.backtest(ticks=each, **settings).trades for each in (ticks, other_future(ticks, row))]
+    series = {name: given for name, given in settings.items() if isinstance(given, pd.Series)}
+    later = settings | {name: given.where(given.index < row, 50 * given) for name, given in series.items()}
+    trades = [
+        mt.backtest(ticks=t, **s).trades for t, s in ((ticks, settings), (other_future(ticks, row), later))
+    ]
     cut = ticks["time"][row] - pd.Timedelta(0 if "policy" in settings else settings["latency"])
     orders = [pd.DataFrame(each[each["time"] < cut.value]) for each in sent]
     assert len(orders[0]) > 20 and orders[0].equals(orders[1]) and len(sent[0]) != len(sent[1])
     early = [each[each["time"] < cut].drop(columns=["gross", "symbol"]) for each in trades]
     assert len(early[0]) and early[0].equals(early[1])
+
+
+def test_the_default_limit_is_five_times_the_size_of_the_moment():
+    ticks = market([10] * 12, dict.fromkeys(range(1, 12), (9, -1)))
+    found = quote(ticks, limit=None, size=pd.Series([1] * 9 + [2] * 2 + [50]))
+    assert [fill[:2] for fill in fills(found)] == [(1, 1), (2, 1), (3, 1), (4, 1), (5, 1), (10, 2), (11, 2)]
+    other = market([10] * 12, symbol="BIG", session=1)
+    both = pd.concat([ticks, other], ignore_index=True)
+    assert len(fills(quote(both, limit=None, size={ticks["symbol"][0]: 1, "BIG": 50}))) == 5
 
 
 def test_a_converted_folder_is_read_in_pieces_to_the_same_fills(tmp_path, monkeypatch):
