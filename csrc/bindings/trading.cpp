@@ -3,7 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include <functional>
+#include <memory>
 #include <mutex>
 
 #include "core/error.hpp"
@@ -36,11 +36,13 @@ class Column {
   py::detail::unchecked_reference<T, 1> values_;
 };
 
+// The array takes the records over, without a copy.
 template <class T>
-py::array column_of(const std::deque<Fill>& fills, T Fill::* field) {
-  py::array_t<T> values(fills.size());
-  std::transform(fills.begin(), fills.end(), values.mutable_data(), std::mem_fn(field));
-  return values;
+py::array to_array(std::vector<T> records) {
+  auto held = std::make_unique<std::vector<T>>(std::move(records));
+  const py::capsule owner(held.get(), [](void* vector) { delete static_cast<std::vector<T>*>(vector); });
+  const std::vector<T>& kept = *held.release();
+  return py::array_t<T>(kept.size(), kept.data(), owner);
 }
 
 template <class Policy>
@@ -71,22 +73,15 @@ py::array run(Locked<Policy>& trader, const py::dict& columns) {
     }
     orders = trader.take_orders();
   }
-  return py::array_t<SentOrder>(orders.size(), orders.data());
+  return to_array(std::move(orders));
 }
 
-// The fills by column, which a DataFrame takes without a copy.
 template <class Policy>
-py::dict finish(Locked<Policy>& trader) {
-  using namespace py::literals;
+py::array finish(Locked<Policy>& trader) {
   std::unique_lock lock(trader.mutex);
-  const std::deque<Fill> fills = trader.finish();
+  std::vector<Fill> fills = trader.finish();
   lock.unlock();
-  return py::dict("row"_a = column_of(fills, &Fill::row), "order"_a = column_of(fills, &Fill::order),
-                  "sent"_a = column_of(fills, &Fill::sent), "time"_a = column_of(fills, &Fill::time),
-                  "book_time"_a = column_of(fills, &Fill::book_time),
-                  "quantity"_a = column_of(fills, &Fill::quantity),
-                  "price"_a = column_of(fills, &Fill::price), "mid"_a = column_of(fills, &Fill::mid),
-                  "position"_a = column_of(fills, &Fill::position));
+  return to_array(std::move(fills));
 }
 
 template <class Policy>
@@ -101,6 +96,7 @@ py::class_<Locked<Policy>> bind_trader(py::module_& module, const char* name) {
 void bind_trading(py::module_& module) {
   using namespace py::literals;
   PYBIND11_NUMPY_DTYPE(SentOrder, session, time, quantity, price);
+  PYBIND11_NUMPY_DTYPE(Fill, row, order, sent, time, book_time, quantity, price, mid, position);
   bind_trader<Crosser>(module, "_Crosser")
       .def(py::init<int64_t, int64_t, int64_t>(), "latency"_a, "hold_time"_a, "hold_rows"_a);
   bind_trader<Quoter>(module, "_Quoter")

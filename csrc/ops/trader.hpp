@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <deque>
 #include <limits>
 #include <utility>
 #include <vector>
@@ -76,7 +75,7 @@ class Trader {
   std::vector<SentOrder> take_orders() { return std::exchange(orders_, {}); }
 
   // Ends the last session, and gives all the fills.
-  std::deque<Fill> finish() {
+  std::vector<Fill> finish() {
     close();
     return std::exchange(fills_, {});
   }
@@ -99,8 +98,8 @@ class Trader {
 
   int64_t row_ = 0;
   TradingTick last_{};
-  SoundBook sound_;         // the latest one before this row
-  std::deque<Fill> fills_;  // which grows without a second copy
+  SoundBook sound_;  // the latest one before this row
+  std::vector<Fill> fills_;
 
  private:
   // What is left crosses the spread of the session's last sound book.
