@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['Audit', 'audit']
 
-# %% ../../nbs/research/615_audit.ipynb #c2
+# %% ../../nbs/research/615_audit.ipynb #891f1473
 import html
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +16,12 @@ import numpy as np
 import pandas as pd
 
 from ..checks import check_count, check_seed
-from ..data.schema import check_ticks, time_ns, utc_times
+from ..data.schema import UNITS, check_ticks, time_ns, utc_times
 from ..forecaster import Forecaster
 
 # %% ../../nbs/research/615_audit.ipynb #c4
-def _other_future(ticks: pd.DataFrame, later: Any, rng: np.random.Generator) -> pd.DataFrame:
-    "A sound tick table that equals `ticks` outside the rows `later`."
+def _other_future(ticks: pd.DataFrame, later: Any, now: int, rng: np.random.Generator) -> pd.DataFrame:
+    "A sound table that equals `ticks` outside the rows `later`, which are stamped at `now` or after."
     count, changed = int(later.sum()), ticks.copy()
     drift = np.exp(rng.choice([-0.02, 0.02]) + rng.normal(0, 1e-3, count))
     donors = rng.permutation(np.flatnonzero(later))
@@ -36,8 +37,23 @@ def _other_future(ticks: pd.DataFrame, later: Any, rng: np.random.Generator) -> 
             column[later] = column[donors]
         changed[name] = column
     times = time_ns(ticks).copy()
-    times[later] += (times[later] - times[~later].max()) // 2 + 1
-    return changed.assign(time=utc_times(times))
+    step = UNITS[ticks["time"].dt.unit]
+    times[later] += ((times[later] - now) // 2 // step + 1) * step
+    stamps = utc_times(times).tz_convert(ticks["time"].dt.tz)
+    return changed.assign(time=stamps.as_unit(ticks["time"].dt.unit))
+
+
+def _check_others(others: Any) -> dict[str, pd.DataFrame]:
+    if not isinstance(others, Mapping) or not all(isinstance(name, str) for name in others):
+        raise TypeError('others must map names of arguments to tables, as {"spy": spy} does')
+    for name, table in others.items():
+        if not isinstance(table, pd.DataFrame):
+            raise TypeError(f"others[{name!r}] must be a DataFrame, not {type(table).__name__}")
+        if "time" not in table or not pd.api.types.is_datetime64_any_dtype(table["time"]):
+            raise ValueError(f"others[{name!r}] needs a column of datetimes named time")
+        if table["time"].isna().any():
+            raise ValueError(f"others[{name!r}]: time is missing at row {table['time'].isna().argmax():,}")
+    return dict(others)
 
 
 def _moved(first: pd.DataFrame, second: pd.DataFrame, whole: pd.DataFrame) -> pd.DataFrame:
@@ -60,9 +76,11 @@ def _moved(first: pd.DataFrame, second: pd.DataFrame, whole: pd.DataFrame) -> pd
     return pd.DataFrame(moved)
 
 
-def _output(function: Callable[[pd.DataFrame], Any], ticks: pd.DataFrame) -> pd.DataFrame:
+def _output(
+    function: Callable[..., Any], ticks: pd.DataFrame, others: dict[str, pd.DataFrame]
+) -> pd.DataFrame:
     "The subject's result, indexed by position among the ticks."
-    result = function(ticks.copy())
+    result = function(ticks.copy(), **{name: table.copy() for name, table in others.items()})
     if not isinstance(result, pd.DataFrame | pd.Series):
         raise TypeError(f"the subject must return a DataFrame, not {type(result).__name__}")
     frame = pd.DataFrame(result)
@@ -75,6 +93,14 @@ def _output(function: Callable[[pd.DataFrame], Any], ticks: pd.DataFrame) -> pd.
     if not (ticks.index.is_unique and frame.index.is_unique and frame.index.isin(ticks.index).all()):
         raise ValueError("the subject must return rows on the index of the ticks that it is given")
     return frame.reindex(ticks.index).reset_index(drop=True)
+
+
+def _quietly(
+    function: Callable[..., Any], ticks: pd.DataFrame, others: dict[str, pd.DataFrame]
+) -> pd.DataFrame:
+    "As `_output`, for tables of the audit's own making. A warning about those would mislead."
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return _output(function, ticks, others)
 
 
 def _moments(result: pd.DataFrame, cuts: int, rng: np.random.Generator) -> list[int]:
@@ -109,23 +135,47 @@ class Audit:
     def _repr_html_(self) -> str:
         return f"<p>{html.escape(repr(self))}</p>{self.table.to_html(max_rows=40)}"
 
-
+# %% ../../nbs/research/615_audit.ipynb #2eaaf1da
 def audit(
-    subject: Forecaster | Callable[[pd.DataFrame], Any],  # a model, or a function from ticks to a DataFrame
+    subject: Forecaster | Callable[..., Any],
     ticks: pd.DataFrame,
     *,
-    cuts: int = 5,  # how many moments to try at random
+    others: Mapping[str, pd.DataFrame] | None = None,
+    cuts: int = 5,
     seed: int = 0,
 ) -> Audit:
-    "Find the columns of the subject's result that depend on later ticks."
+    """Find the columns of the subject's result that depend on later ticks.
+
+    Parameters
+    ----------
+    subject
+        A model, or a function from ticks to a DataFrame or Series on their index.
+    ticks
+        The tick table to try it on.
+    others
+        More tables, which the function gets as keyword arguments. Each needs a column `time`, and its rows
+        after each moment are changed too.
+    cuts
+        How many moments to try at random.
+    seed
+        Of the moments and the changes.
+
+    Returns
+    -------
+    Audit
+        Its `leaks` are the columns that see the future.
+    """
+    tables = _check_others({} if others is None else others)
+    if tables and isinstance(subject, Forecaster):
+        raise TypeError("others is for a function; a model reads all its symbols from the one table of ticks")
     function = subject.predict if isinstance(subject, Forecaster) else subject
     if not callable(function):
         raise TypeError(f"subject must be a model or a function of ticks, not {type(subject).__name__}")
     ticks, cuts, rng = check_ticks(ticks), check_count(cuts, "cuts"), np.random.default_rng(check_seed(seed))
     if len(ticks) < 2:
         raise ValueError("an audit needs at least two ticks")
-    original, times = _output(function, ticks), time_ns(ticks)
-    if (unsteady := _moved(original, _output(function, ticks), original).any()).any():
+    original, times = _output(function, ticks, tables), time_ns(ticks)
+    if (unsteady := _moved(original, _output(function, ticks, tables), original).any()).any():
         raise ValueError(
             f"the subject's {unsteady.idxmax()!r} differs between two runs on the same ticks; seed it"
         )
@@ -135,10 +185,14 @@ def audit(
         later = np.zeros(len(ticks), bool)
         later[order[kept:]] = True
         before = original[~later].reset_index(drop=True)
-        others = [_output(function, _other_future(ticks, later, rng))[~later]]
+        now = int(times[order[kept - 1]])
+        future = _other_future(ticks, later, now, rng)
+        changed = {name: _other_future(each, time_ns(each) > now, now, rng) for name, each in tables.items()}
+        results = [_quietly(function, future, changed)[~later]]
         if kept >= len(ticks) // 5:  # a sound subject may refuse a table of a few rows
-            others.append(_output(function, ticks[~later]))
-        for after in others:
+            shorter = {name: each[time_ns(each) <= now] for name, each in tables.items()}
+            results.append(_quietly(function, ticks[~later], shorter))
+        for after in results:
             table["compared"] += len(before)
             table["moved"] += _moved(before, after.reset_index(drop=True), original).sum()
     return Audit(table)

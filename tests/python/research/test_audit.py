@@ -65,3 +65,24 @@ def test_the_model_and_its_features_have_no_leak():
 def test_bad_subjects(subject, message):
     with pytest.raises((ValueError, TypeError), match=message):
         mt.audit(subject, TICKS)
+
+
+@pytest.mark.parametrize("unit", ["ns", "ms"])
+@pytest.mark.parametrize("rows", [30, 3000])
+def test_a_forward_join_to_a_second_table_is_caught(unit, rows):
+    ticks = mt.simulate_ticks(3000)
+    times = pd.date_range(ticks["time"].min(), ticks["time"].max(), rows).floor("ms").as_unit(unit)
+    index = pd.DataFrame({"time": times, "level": np.arange(rows) * 1.5})
+
+    def joined(ticks, spy):
+        spy["time"] = spy["time"].dt.as_unit("ns")
+        ways = {
+            way: pd.merge_asof(ticks, spy, on="time", direction=way)["level"]
+            for way in ("backward", "forward")
+        }
+        return pd.DataFrame(ways).assign(scaled=ways["backward"] / spy["level"].mean())
+
+    assert mt.audit(joined, ticks, others={"spy": index}).leaks == ["forward", "scaled"]
+    for others, message in (([index], "must map names"), ({"spy": index[["level"]]}, "named time")):
+        with pytest.raises((TypeError, ValueError), match=message):
+            mt.audit(joined, ticks, others=others)
