@@ -15,16 +15,17 @@ import pandas as pd
 import torch
 
 from .data.export import Destination, write_tables
-from .data.folder import TickFolder, in_tables
+from .data.folder import TickFolder
 from .engine import pick_device
 from .model.bundle import Bundle, load_bundle, save_bundle
 from .model.config import layer_mixers
 from .model.importance import importance
-from .model.inference import predict_tables
 from .model.own import Factory
 from .model.quantize import int4_settings, quantize_network
+from .model.together import predict_ticks
 from .stream.feed import Feed
 from .stream.live import Stream
+from .stream.market import MarketStream
 from .stream.served import MAX_CACHE
 
 if TYPE_CHECKING:
@@ -43,6 +44,21 @@ class Forecaster(Bundle):
         return self.target.names(self.horizons)
 
     @property
+    def symbols(self) -> list[str]:
+        "The symbols that it was fitted on, sorted, with those that are `context`."
+        return [each.name for each in self.features.symbols] or list(self.training.get("symbols", ()))
+
+    @property
+    def context(self) -> list[str]:
+        "The symbols that it reads and does not forecast."
+        return list(self.market.config.context) if self.market else []
+
+    @property
+    def together(self) -> bool:
+        "Whether a forecast reads the other symbols' ticks too."
+        return self.market is not None
+
+    @property
     def history(self) -> pd.DataFrame:
         "The learning curve: one row for each time that the model was scored on the validation ticks."
         return pd.DataFrame(self.training["history"]).set_index("epoch")
@@ -58,15 +74,17 @@ class Forecaster(Bundle):
 
         `h50` is the expected change of the mid over 50 ticks, in price units. With class labels, `h50_down`,
         `h50_flat` and `h50_up` are probabilities. A row with an empty side gets NaN.
+        A model that was fitted `together` also reads the other symbols' ticks with strictly earlier stamps,
+        and gives NaN in the rows of its `context` symbols.
         With `out`, a .parquet or .csv file, the forecasts are written there as they are made, not returned;
         for a handle from `open_ticks`, memory then stays bounded.
         """
-        tables = in_tables(ticks, 2 * _TABLE if self.network.head.weight.is_cuda else _TABLE)
+        tables = predict_ticks(self, ticks, 2 * _TABLE if self.network.head.weight.is_cuda else _TABLE)
         if out is not None:
             keys = ["time", "session", "symbol"]
-            write_tables((table[keys].assign(**part) for table, part in predict_tables(self, tables)), out)
+            write_tables((table[keys].assign(**part) for table, part in tables), out)
             return None
-        forecast = pd.concat([part for _, part in predict_tables(self, tables)])
+        forecast = pd.concat([part for _, part in tables])
         forecast.attrs = self.attrs
         return forecast
 
@@ -90,8 +108,11 @@ class Forecaster(Bundle):
         max_cache: int = MAX_CACHE,
         max_gap: str | datetime.timedelta | None = None,
         swap_ticks: int = 0,
+        symbol: str | None = None,
     ) -> Stream:
-        """This model inside the engine, for one symbol's ticks as they come. Its streams share their weights.
+        """This model inside the engine, for ticks as they come. Its streams share their weights.
+
+        A stream takes one symbol's ticks or, if the model was fitted `together`, those of all its symbols.
 
         Parameters
         ----------
@@ -104,8 +125,13 @@ class Forecaster(Bundle):
         swap_ticks : int
             At least this many of the latest ticks are kept for `swap`. By default, as many as this model's
             layers reach, from 1,024 to 32,768.
+        symbol : str, optional
+            Whose ticks it gets, for a model that pooled several. A new one is taken for the average symbol.
         """
-        return Stream(self, weights=weights, max_cache=max_cache, max_gap=max_gap, swap_ticks=swap_ticks)
+        kind = MarketStream if self.together else Stream
+        return kind(
+            self, weights=weights, max_cache=max_cache, max_gap=max_gap, swap_ticks=swap_ticks, symbol=symbol
+        )
 
     def feed(
         self,
@@ -162,12 +188,16 @@ class Forecaster(Bundle):
 # %% ../nbs/model/500_forecaster.ipynb #c8
 def _about(model: Bundle) -> str:
     network, config = model.network, model.config
-    weights = sum(weight.numel() for weight in network.parameters())
+    weights = sum(
+        weight.numel() for part in filter(None, (network, model.market)) for weight in part.parameters()
+    )
     for name, buffer in network.named_buffers():  # quantised layers keep theirs as buffers
         weights += {"packed_weights": 2, "bias": 1}.get(name.rpartition(".")[2], 0) * buffer.numel()
     words = {"attention": str(config.pattern), "linoss": "oscillators"}
     mixers = dict.fromkeys(words.get(name, name) for name in layer_mixers(config))
     facts = [f"{weights:,} weights", model.own.name if model.own else " and ".join(mixers)]
+    if symbols := len(model.features.symbols):
+        facts.append(f"{symbols} symbols {'together' if model.market else 'pooled'}")
     if int4_settings(network):
         facts.append("quantised to INT4")
     if config.residual == "mhc":

@@ -386,8 +386,8 @@ MA_INLINE Floats products(const float* query, const float* keys, const int32_t* 
 
 // kDim is the head's padded dim, or 0 for any.
 template <int kDim>
-void attend_as(const HeadQuery& head, const VisibleKeys& visible, float* __restrict scores,
-               float* __restrict out) {
+Denominator attend_as(const HeadQuery& head, const VisibleKeys& visible, float* __restrict scores,
+                      float* __restrict out) {
   const int dim = kDim ? kDim : head.dim, count = visible.count;
   const float *const query = head.query, *const keys = head.keys, *const ages = visible.ages;
   const int32_t* const slots = visible.slots;
@@ -405,7 +405,8 @@ void attend_as(const HeadQuery& head, const VisibleKeys& visible, float* __restr
     sum += weights;
     store(scores + n, weights);
   }
-  const float share = count ? 1 / total(sum) : 0;
+  const Denominator denominator{highest[0], total(sum)};
+  const float share = count ? 1 / denominator.total : 0;
   constexpr int kPart = !kDim ? kPad : kDim < kSums * kFloats ? kDim : kSums * kFloats;
   for (int part = 0; part < dim; part += kPart) {
     const float* values = head.values + part;
@@ -415,14 +416,15 @@ void attend_as(const HeadQuery& head, const VisibleKeys& visible, float* __restr
         sums);
     MA_UNROLL for (int v = 0; v < kPart / kFloats; ++v) store(out + part + v * kFloats, sums[v] * share);
   }
+  return denominator;
 }
 
-void attend(const HeadQuery& head, const VisibleKeys& visible, float* scores, float* out) {
+Denominator attend(const HeadQuery& head, const VisibleKeys& visible, float* scores, float* out) {
   [[maybe_unused]] const FlushToZero flush;
-  (head.dim == 16   ? attend_as<16>
-   : head.dim == 32 ? attend_as<32>
-   : head.dim == 64 ? attend_as<64>
-                    : attend_as<0>)(head, visible, scores, out);
+  return (head.dim == 16   ? attend_as<16>
+          : head.dim == 32 ? attend_as<32>
+          : head.dim == 64 ? attend_as<64>
+                           : attend_as<0>)(head, visible, scores, out);
 }
 
 bool narrow(const float* from, size_t count, uint16_t* to) {

@@ -54,6 +54,11 @@ struct HeadQuery {
   float slope, decay;
 };
 
+// The sum of 2^score over the keys is total · 2^peak.
+struct Denominator {
+  float peak, total;
+};
+
 // The residual streams of mHC, and the coefficients that mix them: H_res row by row, then h_pre, then h_post.
 constexpr int kStreams = 4, kMixes = kStreams * (kStreams + 2);
 struct Streams {
@@ -76,8 +81,8 @@ struct StreamKernels {
   void (*read_streams)(const Streams&, const float* gains, const float* offsets, float* input);
   // values = H_res values + h_post ⊗ change
   void (*write_streams)(const Streams&, const float* change);
-  // `scores` is room for a float for each key.
-  void (*attend)(const HeadQuery&, const VisibleKeys&, float* scores, float* out);
+  // `scores` is room for a float for each key. Returns the softmax's denominator.
+  Denominator (*attend)(const HeadQuery&, const VisibleKeys&, float* scores, float* out);
   // False if a number is too large for float16.
   bool (*narrow)(const float* from, size_t count, uint16_t* to);
 };

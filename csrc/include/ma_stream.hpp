@@ -4,6 +4,7 @@
 //   ma_core::stream::Stream stream(ma_core::stream::load_model("amzn.safetensors"));
 //   const std::vector<double>& forecast = stream.push(time_ns, values.data(), values.size());
 //
+// A Market does the same for a model that was fitted with together=True, with the ticks of all its symbols.
 // A Feed takes a vendor's raw messages instead, and keeps the books and streams of any number of symbols.
 //
 // Bad input throws std::invalid_argument, and a full cache std::length_error. Either leaves a stream as it
@@ -12,6 +13,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -38,6 +40,9 @@ struct StreamOptions {
   int64_t max_gap_ns = INT64_MAX;
   // At least this many of the latest ticks are kept for `swap`; with 0, as many as the model's layers reach.
   int64_t swap_ticks = 0;
+  // Whose ticks a Stream gets, for a model that pooled several symbols. It takes a name that it does not know
+  // for the average symbol.
+  std::string symbol = {};
 };
 
 // Something wrong with what a model is being fed.
@@ -77,6 +82,9 @@ class Stream {
 
   // Starts a new session.
   void reset();
+  // As StreamOptions::symbol, from the next tick on.
+  void set_symbol(std::string_view name);
+  const std::string& symbol() const;
   // Goes on after a stamp that was ahead: every remembered stamp after `time_ns` becomes `time_ns`.
   void rewind(int64_t time_ns);
   // Goes over to a model that reads the same columns, with its state rebuilt from the latest ticks.
@@ -95,7 +103,65 @@ class Stream {
   void restore(std::string_view snapshot);
 
  private:
+  friend class Market;
   struct State;
+  struct Tick;
+
+  Stream(std::shared_ptr<const Model> model, const StreamOptions& options, bool in_market);
+  void check(int64_t time_ns, const double* values, size_t count) const;
+  Tick advance(int64_t time_ns, const double* values, bool with_network);
+  void take_over(std::shared_ptr<const Model> model, const std::function<void(int64_t, const float*)>& seen);
+
+  std::shared_ptr<const Model> model_;
+  StreamOptions options_;
+  std::unique_ptr<State> state_;
+};
+
+// Whether a model needs a Market, and not a Stream.
+bool is_together(const Model& model);
+
+// The state of all the symbols of a model that was fitted together. Its calls are those of a Stream, and a
+// symbol goes by its place in `symbols`. Use it from one thread at a time. A copy is independent.
+class Market {
+ public:
+  explicit Market(std::shared_ptr<const Model> model, const StreamOptions& options = {});
+  Market(const Market&);
+  Market(Market&&) noexcept;
+  Market& operator=(const Market&);
+  Market& operator=(Market&&) noexcept;
+  ~Market();
+
+  const std::vector<std::string>& symbols() const;
+  int symbol(std::string_view name) const;  // throws for one that the model never saw
+  const std::vector<std::string>& columns() const;
+  const std::vector<std::string>& outputs() const;
+
+  // Ticks come in time order over all the symbols. Among those with one stamp, the order of the symbols
+  // changes no forecast. A context symbol's forecast is NaN, and it may have trades with an empty book.
+  const std::vector<double>& push(int64_t time_ns, int symbol, const double* values, size_t count);
+  void prepare();
+
+  void reset(int symbol);  // starts its new session
+  void reset();            // forgets every tick
+  void rewind(int64_t time_ns);
+  // The new model must have the same symbols, context and columns.
+  void swap(std::shared_ptr<const Model> model);
+
+  // Silence is also judged by the newest stamp of any symbol. One without a tick is "missing".
+  std::vector<Finding> health(int64_t now_ns = kNow) const;
+  std::vector<Finding> health(int symbol, int64_t now_ns) const;
+  bool warm(int symbol) const;
+  int64_t ticks(int symbol) const;
+  int64_t last_time() const;
+  size_t state_bytes() const;
+
+  std::string snapshot() const;
+  void restore(std::string_view snapshot);
+
+ private:
+  struct State;
+  Stream& stream(int symbol) const;
+
   std::shared_ptr<const Model> model_;
   StreamOptions options_;
   std::unique_ptr<State> state_;

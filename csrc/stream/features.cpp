@@ -6,7 +6,9 @@
 namespace ma_core::stream {
 namespace {
 
-constexpr size_t kMostInputs = 1 << 16;
+constexpr size_t kMostInputs = 1 << 16, kMostSymbols = 1 << 20;
+
+bool is_code(const Setting& input) { return input["signal"].text().rfind("symbol:", 0) == 0; }
 
 FeatureDefinition parse(const Setting& stored) {
   FeatureDefinition definition;
@@ -15,6 +17,10 @@ FeatureDefinition parse(const Setting& stored) {
   definition.unit_span = stored["unit_span"].integer(1), definition.clip = stored["clip"].number();
   for (const Setting& own : stored["own"].items(kMostInputs)) definition.own.push_back(own.text());
   for (const Setting& input : stored["inputs"].items(kMostInputs)) {
+    if (is_code(input)) {
+      definition.inputs.push_back({"return", 1, 0, 0});  // zeros, until name_symbol
+      continue;
+    }
     definition.inputs.push_back(
         {input["signal"].text(), input["span"].integer(1), input["centre"].number(), input["gain"].number()});
   }
@@ -33,7 +39,34 @@ std::vector<std::string> faded_signals(const FeatureDefinition& definition) {
 
 }  // namespace
 
-Features::Features(const Setting& definition) : ma_core::Features(parse(definition)) {}
+Features::Features(const Setting& definition) : ma_core::Features(parse(definition)) {
+  std::vector<double> gains;
+  for (const Setting& input : definition["inputs"].items(kMostInputs)) {
+    MA_REQUIRE(is_code(input) || gains.empty(), input.path, " stands after the symbol's code");
+    if (is_code(input)) gains.push_back(input["gain"].number());
+  }
+  code_length_ = gains.size();
+  if (!definition.has("symbols")) return;
+  for (const Setting& symbol : definition["symbols"].items(kMostSymbols)) {
+    const std::vector<Setting>& code = symbol["code"].items(code_length_);
+    MA_REQUIRE(code.size() == code_length_ && (symbols_.empty() || symbols_.back() < symbol["name"].text()),
+               symbol.path, " is out of order, or its code is too short");
+    symbols_.push_back(symbol["name"].text()), scales_.push_back(symbol["scale"].number());
+    for (size_t n = 0; n < code_length_; ++n)
+      codes_.push_back(static_cast<float>(code[n].number() * gains[n]));
+  }
+}
+
+int Features::find_symbol(std::string_view name) const {
+  const auto found = std::lower_bound(symbols_.begin(), symbols_.end(), name);
+  return found != symbols_.end() && *found == name ? static_cast<int>(found - symbols_.begin()) : -1;
+}
+
+double Features::name_symbol(int symbol, float* inputs) const {
+  if (symbol < 0) return 1;
+  std::copy_n(codes_.data() + symbol * code_length_, code_length_, inputs + this->inputs() - code_length_);
+  return scales_[symbol];
+}
 
 void Features::identify(Writer& writer) const {
   const std::vector<FeatureInput>& inputs = definition().inputs;
@@ -41,6 +74,8 @@ void Features::identify(Writer& writer) const {
   for (const FeatureInput& input : inputs) writer.write(input.centre);
   for (const FeatureInput& input : inputs) writer.write(input.rate());
   for (const FeatureInput& input : inputs) writer.write(input.gain);
+  for (const std::string& name : symbols_) writer.write_text(name);
+  writer.write(scales_.data(), scales_.size());
 }
 
 void Features::save(const FeatureState& state, Writer& writer) const {

@@ -11,6 +11,13 @@ class Features : public ma_core::Features {
  public:
   explicit Features(const Setting& definition);
 
+  // Those that the features were fitted on, sorted, if there were several.
+  const std::vector<std::string>& symbols() const { return symbols_; }
+  int find_symbol(std::string_view name) const;  // -1 for another
+  // Writes a symbol's code into the last inputs, and returns the factor of its unit. With -1, it only
+  // gives 1.
+  double name_symbol(int symbol, float* inputs) const;
+
   // Writes all that the state's meaning depends on.
   void identify(Writer& writer) const;
   void save(const FeatureState& state, Writer& writer) const;
@@ -21,6 +28,12 @@ class Features : public ma_core::Features {
   // Takes over the state that other features of the same columns had after `ticks` ticks. False if they did
   // not keep all that these do; what they lack starts at zero.
   bool adopt(FeatureState& state, const Features& other, const FeatureState& theirs, int64_t ticks) const;
+
+ private:
+  std::vector<std::string> symbols_;
+  std::vector<double> scales_;
+  std::vector<float> codes_;  // [symbol, input of the code]
+  size_t code_length_ = 0;
 };
 
 }  // namespace ma_core::stream

@@ -83,10 +83,16 @@ void History::advance(int64_t time) {
   times_[newest_] = last_time_ = time;
   recent_ = recent;
   ++ticks_;
-  if (plan_.needs_ages) {
-    for (int n = 0; n < key_count_; ++n)
-      ages_[n] = float(uint64_t(time) - uint64_t(times_[slots_[n]])) * 1e-9f;
-  }
+  find_ages();
+}
+
+void History::find_ages() {
+  for (int n = 0; plan_.needs_ages && n < key_count_; ++n)
+    ages_[n] = float(uint64_t(last_time_) - uint64_t(times_[slots_[n]])) * 1e-9f;
+}
+
+void History::list_newest() {
+  if (ticks_) list_keys(ticks_ - 1, recent_), find_ages();
 }
 
 void History::list_keys(int64_t position, int64_t recent) {

@@ -38,12 +38,15 @@ class History {
   // Gives a new tick its slot, whose rows the layers must then write. If it throws, nothing has changed.
   void advance(int64_t time);
   void prepare();
+  // Makes `visible` the newest tick's keys again, after `prepare`, `rewind` or `load`.
+  void list_newest();
   void reset();
   void rewind(int64_t time);
 
   int64_t ticks() const { return ticks_; }
   int64_t first_time() const { return first_time_; }
   int64_t last_time() const { return last_time_; }
+  int64_t time(int64_t lag) const { return times_[slot(ticks_ - 1 - lag)]; }
   uint64_t elapsed() const { return uint64_t(last_time_) - uint64_t(first_time_); }
   size_t bytes() const;
 
@@ -79,6 +82,7 @@ class History {
   void for_each_kept(Visit visit) const;
   void grow(int64_t capacity);
   void list_keys(int64_t position, int64_t recent);
+  void find_ages();
 
   const HistoryPlan& plan_;
   const int64_t limit_, reach_, global_keys_, span_;

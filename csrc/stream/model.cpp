@@ -40,8 +40,16 @@ Model::Model(Bundle bundle, Precision precision)
   const int width = static_cast<int>(config["width"].integer(1, 8192));
   Builder builder{bundle, config, width, precision, kernels, weights, plan};
   network.emplace(builder, features.inputs(), static_cast<int>(outputs.names().size()));
+  if (bundle.description.has("market")) {
+    const Setting& shape = bundle.description["market"];
+    Builder shared{
+        bundle,  shape,      static_cast<int>(shape["width"].integer(1, 1024)), Precision::Float16, kernels,
+        weights, market_plan};
+    market.emplace(shared, features, static_cast<int>(outputs.names().size()));
+  }
   bundle.check_all_taken();
   fingerprint = fingerprint_of(bundle, features, plan.history.pattern);
+  if (market) fingerprint = crc32(market->identity(), fingerprint);
 }
 
 int64_t Model::reach() const {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "stream/features.hpp"
+#include "stream/market_layer.hpp"
 #include "stream/network.hpp"
 #include "stream/outputs.hpp"
 
@@ -23,7 +24,15 @@ class Model {
   Weights weights;
   MemoryPlan plan;
   std::optional<Network> network;
-  uint32_t fingerprint;  // of all that a snapshot's meaning depends on
+  MemoryPlan market_plan;
+  std::optional<MarketLayer> market;  // if it was fitted together
+  uint32_t fingerprint;               // of all that a snapshot's meaning depends on
+};
+
+// What a stream made of a tick, before it is decoded. Without the network, `outputs` is null.
+struct Stream::Tick {
+  const float *inputs, *outputs;
+  double unit;
 };
 
 }  // namespace ma_core::stream

@@ -90,6 +90,8 @@ def run(
     quantiles: Annotated[str, Option(help="Quantiles to forecast too, such as 0.1,0.9.")] = "",
     features: Annotated[str, Option(help="Your own columns to use as inputs.")] = "",
     drop: Annotated[str, Option(help="Inputs to leave out, such as flow,*@1024.")] = "",
+    together: Annotated[bool, Option("--together", help="Let each tick attend to all symbols.")] = False,
+    context: Annotated[str, Option(help="With --together: symbols to read and not forecast.")] = "",
     config: Annotated[str, Option(help='ModelConfig as JSON: {"width": 128, "layers": 3}.')] = "{}",
     epochs: Annotated[int | None, Option(help="The most passes; by default, set by the size.")] = None,
     batch_ticks: Annotated[
@@ -123,7 +125,11 @@ def run(
     if reading and not files:
         raise ValueError(f"--{next(iter(reading)).replace('_', '-')} is for reading files, and none is given")
     settings = {"config": _config(config), "device": join_processes(device), "seed": seed}
-    settings |= _target(labels, quantiles) | {"drop": items(drop)}
+    settings |= _target(labels, quantiles) | {
+        "drop": items(drop),
+        "together": together,
+        "context": items(context),
+    }
     ticks: Any = open_or_read(files, reading) if files else simulate_ticks(simulate, seed)
     if process_rank()[0] == 0:
         print(f"{'Read' if files else 'Simulated'} {len(ticks):,} ticks.", flush=True)

@@ -16,14 +16,18 @@ from .signals import finite, moving_average, session_signals
 # %% ../../nbs/features/258_reference.ipynb #1ef02c16
 def reference_averages(features: Features, ticks: pd.DataFrame) -> tuple[Floats, Floats]:
     "Each input before its gain, as [tick, input], and the unit of each tick."
-    averages, units = np.empty((len(ticks), len(features.inputs))), np.empty(len(ticks))
+    averages, units = np.zeros((len(ticks), len(features.inputs))), np.empty(len(ticks))
     values, times = read_columns(ticks, features.columns), time_ns(ticks)
     for rows in run_slices(session_starts(ticks)):
         with np.errstate(all="ignore"):
             signals, units[rows] = session_signals(features, values[:, rows], times[rows])
         signals |= {OWN + name: values[features.columns.index(name), rows] for name in features.own}
         for n, item in enumerate(features.inputs):
-            averages[rows, n] = moving_average(finite(signals[item.signal] - item.centre), item.span)
+            if not item.is_code:
+                averages[rows, n] = moving_average(finite(signals[item.signal] - item.centre), item.span)
+    for symbol in features.symbols:
+        units[own := (ticks["symbol"].astype(str) == symbol.name).to_numpy()] *= symbol.scale
+        averages[own, len(features.inputs) - len(symbol.code) :] = symbol.code
     return averages, units
 
 # %% ../../nbs/features/258_reference.ipynb #489ebaa6
@@ -31,4 +35,4 @@ def reference_inputs(features: Features, ticks: pd.DataFrame) -> tuple[Floats, F
     "What a `Featurizer` gives for a checked tick table, in float64."
     averages, units = reference_averages(features, ticks)
     z = (averages * [item.gain for item in features.inputs]).clip(-features.clip, features.clip)
-    return z / (1 + z * z) ** 0.25, units
+    return np.where([item.is_code for item in features.inputs], z, z / (1 + z * z) ** 0.25), units

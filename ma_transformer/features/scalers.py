@@ -18,6 +18,7 @@ import pandas as pd
 from ..data.schema import Floats, book_levels
 from .inputs import OWN, Features, Featurizer, Input
 from .signals import MAX_LEVELS, Signal, built_in_signals
+from .symbols import with_code, with_symbols
 
 # %% ../../nbs/features/260_scalers.ipynb #ff64c015
 def _own_signals(own: Any, ticks: pd.DataFrame) -> list[Signal]:
@@ -66,7 +67,7 @@ def choose_features(
         replace(each, name=OWN + each.name) for each in given
     ]
     book = Features(levels, sizes, trades, tuple(each.name for each in given))
-    return _without(with_signals(book, signals), drop)
+    return with_symbols(_without(with_code(with_signals(book, signals), train), drop), train)
 
 # %% ../../nbs/features/260_scalers.ipynb #d299c5fa
 def with_scalers(features: Features, sums: Sequence[Floats], rows: int) -> Features:
@@ -80,7 +81,8 @@ def with_scalers(features: Features, sums: Sequence[Floats], rows: int) -> Featu
     inputs, own = [], {OWN + name for name in features.own}
     for item, centre, size in zip(features.inputs, centres.tolist(), sizes.tolist(), strict=True):
         rounding = 1e-12 * abs(centre) if item.signal in own else 1e-6
-        inputs.append(replace(item, centre=centre, gain=1 / size if size > rounding else 0.0))
+        scaled = replace(item, centre=centre, gain=1 / size if size > rounding else 0.0)
+        inputs.append(item if item.is_code else scaled)
     return replace(features, inputs=tuple(inputs))
 
 

@@ -11,16 +11,16 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ..data.folder import TickFolder, in_tables
+from ..data.folder import TickFolder
 from ..data.schema import Floats
 from .bundle import Bundle
-from .inference import predict_tables
+from .together import predict_ticks
 
 # %% ../../nbs/model/545_importance.ipynb #d1444889
 def _ic(model: Bundle, ticks: pd.DataFrame | TickFolder) -> Floats:
     "For each horizon."
     sums = []
-    for table, forecast in predict_tables(model, in_tables(ticks, 2**18)):
+    for table, forecast in predict_ticks(model, ticks, 2**18):
         points = model.target.point(forecast.to_numpy().reshape(len(table), len(model.horizons), -1))
         for n, horizon in enumerate(model.horizons):
             f, y = points[:, n], model.target.values(table, horizon)

@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from ..data.folder import TickFolder
 from ..data.folds import plot_folds
 from ..data.quality import Inspection
+from ..model.together import listed
 from ..readers.inspection import inspect_ticks
 from .after_costs import QUOTER, AfterCosts, Costs
 from .study import Study
@@ -268,6 +269,25 @@ def _model(study: Study) -> Iterator[str]:
     yield "<ul>" + "".join(_text("li", f"{name}: {value}") for name, value in facts.items()) + "</ul>"
 
 
+def _market(study: Study) -> Iterator[str]:
+    if not study.model.together:
+        return
+    context = f" {listed(study.model.context)}: read, and not forecast." * bool(study.model.context)
+    yield _text("h2", "The other symbols")
+    yield _text(
+        "p",
+        f"Each forecast also reads the other symbols' earlier ticks, which the baselines do not.{context}",
+    )
+    if study.leaders:
+        yield _image(study.leaders.plot(_figure(2, 3.6))[0], "Who leads whom, and by how long")
+        yield _text(
+            "p",
+            "A dark cell is a leader whose moves explain much of the follower's forecast. Its time is the "
+            "age at which such a move counts half as much.",
+        )
+        yield _folded("Every pair, with its lead in seconds", _table(study.leaders.table, ".3g"))
+
+
 def describe_backend(training: dict[str, Any]) -> str:
     "Which back end trained a model, and on what."
     hardware = training["isa"] or training["device"]
@@ -302,7 +322,7 @@ def render_report(study: Study, ticks: pd.DataFrame | TickFolder, sources: Seque
     body = [_text("h1", title), *(_text("p", warning, "warning") for warning in warnings + study.notes)]
     found = inspect_ticks(ticks)
     body += [*_verdicts(study, found), *_scores(study), *_after_costs(study)]
-    body += [*_model(study), *_data(study, ticks, found)]
+    body += [*_market(study), *_model(study), *_data(study, ticks, found)]
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8"><link rel="icon" href="data:,">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -9,27 +9,31 @@ __all__ = ['CHEAP_BASELINES', 'Study', 'run_study']
 import json
 import os
 import time
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from ..data.folder import Either, TickFolder, in_tables
+from ..data.folder import Either, TickFolder, between, times_at
 from ..data.folds import fold_table, walk_forward
 from ..data.horizons import Horizon, check_horizons
+from ..data.merged import symbols_of, without_symbols
 from ..data.schema import is_simulated
-from ..data.simulate import best_forecast
+from ..data.simulate import best_forecast, has_best_forecast
 from ..data.splits import split
 from ..features.targets import stored_labels
 from ..forecaster import Forecaster
-from ..model.inference import predict_tables
+from ..model.together import listed, predict_ticks, rows_of
 from .after_costs import AfterCosts, Costs, Forecasts, after_costs
 from .baselines import check_baselines, fit_baselines
 from .evaluate import Tally
 from .lags import attention_by_lag
+from .leaders import Leaders, who_leads
 from .leads import ic_lead
 from ..trading.results import Backtest
 from ..train.fit import fit
@@ -76,6 +80,7 @@ class Study:
     attention: pd.DataFrame
     notes: list[str]
     seconds: dict[str, float]
+    leaders: Leaders | None = None  # for a model that was fitted together
 
     @property
     def backtests(self) -> dict[str, Backtest]:
@@ -104,6 +109,9 @@ class Study:
             "notes": self.notes,
             "config": self.model.config.to_dict(),
             "labels": stored_labels(self.model.labels),
+            "together": self.model.together,
+            "context": self.model.context,
+            "leaders": self.leaders and _records(self.leaders.table.reset_index()),
             "folds": _records(self.folds),
             "scores": _records(self.scores.reset_index()),
             "lead": {"over": self.rival, **_plain(self.leads.T)},
@@ -117,7 +125,30 @@ class Study:
         ic = ", ".join(f"{method} {mean:.3f}" for method, mean in self.mean_scores()["mean"].items())
         return f"<Study{' of simulated ticks' * self.simulated}, mean test IC: {ic}>"
 
-# %% ../../nbs/research/625_study.ipynb #c6
+# %% ../../nbs/research/625_study.ipynb #064823a8
+def _forecast_tables(
+    model: Forecaster, ticks: pd.DataFrame | TickFolder
+) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
+    "Table after table with its forecast, without the rows of context symbols."
+    for table, forecast in predict_ticks(model, ticks, _TEST_ROWS):
+        if not model.context:
+            yield table, forecast
+        elif (wanted := ~rows_of(table, model.context)).any():
+            yield table[wanted], forecast[wanted]
+
+
+def _leaders(model: Forecaster, test: pd.DataFrame | TickFolder) -> Leaders | None:
+    "Among the busiest symbols and the context, in the first of the test ticks."
+    if not (model.together and model.target.directional):
+        return None
+    early = (test if len(test) <= _TEST_ROWS else between(test, None, times_at(test, [_TEST_ROWS])[0] + 1))[:]  # type: ignore[type-var]
+    busiest = early["symbol"].astype(str).value_counts().index
+    context = busiest.isin(model.context)
+    with warnings.catch_warnings(action="ignore"), suppress(ValueError):  # too few of them have ticks
+        return who_leads(model, early, [*busiest[context][:4], *busiest[~context]][:12])
+    return None
+
+
 class _Test:
     "The scores and the forecasts of one fold's test ticks."
 
@@ -131,12 +162,15 @@ class _Test:
         tally = partial(Tally, labels=model.labels, drop_spikes=drop_spikes)
         self.scores = defaultdict[str, Tally](tally)
         self.breakdowns = {by: tally(by) for by in ("hour", "spread", "symbol")}
-        self.forecasts = Forecasts(test, [f"h{each}" for each in model.horizons if model.target.tradable])
+        self.forecasts = Forecasts(
+            without_symbols(test, model.context),
+            [f"h{each}" for each in model.horizons if model.target.tradable],
+        )
         counts = [horizon for horizon in model.horizons if isinstance(horizon, int)]
-        for table, forecast in predict_tables(model, in_tables(test, _TEST_ROWS)):
+        for table, forecast in _forecast_tables(model, test):
             forecast.attrs = model.attrs
             forecasts = {"model": forecast} | rivals(table)
-            if "simulated" in table.attrs and len(counts) == len(model.horizons) and model.target.directional:
+            if has_best_forecast(table) and len(counts) == len(model.horizons) and model.target.directional:
                 forecasts["best_possible"] = best_forecast(table, counts)
             for name, values in forecasts.items():
                 self.scores[name].add(values, table)
@@ -146,8 +180,8 @@ class _Test:
 
 
 def _trade(model: Forecaster, valid: pd.DataFrame | TickFolder, test: _Test, costs: Costs) -> AfterCosts:
-    forecasts = Forecasts(valid, list(test.forecasts.columns))
-    for table, forecast in predict_tables(model, in_tables(valid, _TEST_ROWS)):
+    forecasts = Forecasts(without_symbols(valid, model.context), list(test.forecasts.columns))
+    for table, forecast in _forecast_tables(model, valid):
         forecasts.add(table, forecast)
     return after_costs(forecasts, test.forecasts, costs)
 
@@ -206,13 +240,18 @@ def run_study(
     def parts() -> Iterable[tuple[Either, Either, Either]]:
         return [split(ticks)] if folds is None else walk_forward(ticks, folds, embargo=embargo)
 
-    table = fold_table(parts())
+    table, new = fold_table(parts()), set[str]()
     for number, (train, valid, test) in enumerate(parts(), 1):
         resume = f"{checkpoint}.{number}" if checkpoint and folds else checkpoint
         model = timed("fit", fit, train, valid, horizons, checkpoint=resume, **settings)
         if process_rank()[0] > 0:
             continue
-        rivals = timed("baselines", fit_baselines, train, valid, horizons, which, **shared)
+        if model.together:
+            new |= {*symbols_of(valid), *symbols_of(test)} - {*model.symbols}
+            unknown = new - {*model.symbols}
+            valid, test = without_symbols(valid, unknown), without_symbols(test, unknown)
+        own = without_symbols(train, model.context), without_symbols(valid, model.context)
+        rivals = timed("baselines", fit_baselines, *own, horizons, which, **shared)
         tested = timed("test", _Test, test, model, rivals, drop_spikes)
         tallies.append(tested.scores)
     if process_rank()[0] > 0:
@@ -221,6 +260,7 @@ def run_study(
     cut = (
         f"The test ticks were scored in tables of {_TEST_ROWS:,} rows. No label passes from one to the next."
     )
+    late = f"Left out where the training ticks lacked them: {listed(sorted(new))}."
     scores = {(n, name): tally.table() for n, fold in enumerate(tallies, 1) for name, tally in fold.items()}
     every = pd.concat(scores, names=["fold", "method"])
     rival = _best_rival(every)
@@ -237,6 +277,9 @@ def run_study(
         costs=costs,
         drop_spikes=drop_spikes,
         attention=attention_by_lag(model, test[:_TEST_ROWS]),
-        notes=[cut] * (len(test) > _TEST_ROWS) + list(_cautions(every, model.target.leaks, traded)),
+        notes=[cut] * (len(test) > _TEST_ROWS)
+        + [late] * bool(new)
+        + list(_cautions(every, model.target.leaks, traded)),
         seconds={name: round(total, 2) for name, total in seconds.items()},
+        leaders=_leaders(model, test),
     )

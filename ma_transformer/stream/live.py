@@ -9,6 +9,7 @@ __all__ = ['Stream']
 import datetime
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..checks import check_count, duration_ns
 from ..data.folder import TickFolder, in_tables
+from ..data.merged import symbol_runs
 from ..data.schema import BOOK_FIELDS, session_starts, time_ns
 from ..engine import ma_core
 from ..features.inputs import Features, read_columns
@@ -23,8 +25,18 @@ from ..model.bundle import Bundle
 from ..model.inference import NO_SIZES, lacks_sizes
 from .served import MAX_CACHE, Served, pack
 
-# %% ../../nbs/stream/700_live.ipynb #8919dea6
+# %% ../../nbs/stream/700_live.ipynb #72218ca5
+_UNNAMED = (
+    "this model pooled several symbols, and takes these ticks for the average one's; to get what predict "
+    "gives, name theirs, as in model.stream(symbol=...)"
+)
 _TABLE = 2**15  # ticks between chances to interrupt a replay
+
+
+def _of_one_symbol(tables: Iterator[pd.DataFrame]) -> Iterator[pd.DataFrame]:
+    return (
+        table[start : start + rows] for table in tables for _, start, rows in symbol_runs(table).to_numpy()
+    )
 
 
 def _replayed(
@@ -35,7 +47,9 @@ def _replayed(
     timed: bool = False,
 ) -> Iterator[tuple[pd.DataFrame, NDArray[np.int64]]]:
     session = None
-    for table in in_tables(ticks, _TABLE):
+    for table in _of_one_symbol(in_tables(ticks, _TABLE)) if features.symbols else in_tables(ticks, _TABLE):
+        if features.symbols:
+            engine.set_symbol(str(table["symbol"].iloc[0]))
         if lacks_sizes(features, table):
             warnings.warn(NO_SIZES, stacklevel=2)
         starts, values = session_starts(table), read_columns(table, engine.columns()).T
@@ -112,6 +126,8 @@ class Stream(_StreamState):
     `model.stream()` makes one, and explains the arguments.
     """
 
+    _make: Any = ma_core._Stream
+
     def __init__(
         self,
         model: Bundle,
@@ -120,17 +136,36 @@ class Stream(_StreamState):
         max_cache: int = MAX_CACHE,
         max_gap: str | datetime.timedelta | None = None,
         swap_ticks: int = 0,
+        symbol: str | None = None,
     ) -> None:
         super().__init__(
             pack(model, weights),
-            ma_core._Stream,
+            self._make,
             check_count(max_cache, "max_cache", 1, 2**24),
             2**63 - 1 if max_gap is None else duration_ns(max_gap, "max_gap"),
             check_count(swap_ticks, "swap_ticks", 0, MAX_CACHE),
         )
         self._features, self._check_sizes = model.features, model.features.sizes
+        self._unnamed = bool(model.features.symbols)
+        if symbol is not None:
+            self._name(symbol)
 
-    def push(self, time_ns: int, values: ArrayLike) -> NDArray[np.float64]:
+    def _name(self, symbol: str | None) -> None:
+        if symbol is None:
+            if not self._engine.symbol():
+                warnings.warn(_UNNAMED, stacklevel=3)
+        elif not isinstance(symbol, str):
+            raise TypeError(f"symbol must be a name, not {type(symbol).__name__}")
+        elif (earlier := self._engine.symbol()) != symbol:
+            if earlier and self.ticks:
+                raise ValueError(
+                    f"this stream is in a session of {earlier!r}, not {symbol!r}; make a stream for each "
+                    "symbol, or fit with together=True"
+                )
+            self._engine.set_symbol(symbol)
+        self._unnamed = False
+
+    def push(self, time_ns: int, values: ArrayLike, symbol: str | None = None) -> NDArray[np.float64]:
         """The forecast after one more tick, in the order of `outputs`.
 
         A bad tick, or one that overflows the cache, raises ValueError and leaves the stream as it was.
@@ -141,7 +176,11 @@ class Stream(_StreamState):
             Nanoseconds since 1970 in UTC, no earlier than the tick before.
         values : array_like
             In the order of `columns`. An empty level, or no trade, has price NaN and size 0.
+        symbol : str, optional
+            Whose tick it is, if `model.stream` was not told.
         """
+        if self._unnamed or (symbol is not None and symbol != self._engine.symbol()):
+            self._name(symbol)
         forecast = self._engine.push(time_ns, values)
         if self._check_sizes:
             self._check_sizes = not _judged_sizes(values)

@@ -17,7 +17,7 @@ import safetensors
 import safetensors.torch
 
 from ..engine import ma_core
-from ..model.bundle import Bundle, describe
+from ..model.bundle import Bundle, describe, stored_tensors
 from ..model.quantize import int4_settings
 
 # %% ../../nbs/stream/710_served.ipynb #5ffb9a98
@@ -60,7 +60,7 @@ def pack(model: Bundle, weights: str = "float32") -> PackedModel:
         raise ValueError(f"a stream runs only the built-in network, not {model.own.name}; use predict")
     if weights not in ("float32", "float16"):
         raise ValueError(f"weights must be 'float32' or 'float16'; got {weights!r}")
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in model.network.stored_tensors().items()}
+    tensors = {name: tensor.cpu().contiguous() for name, tensor in stored_tensors(model).items()}
     description = json.dumps(describe(model) | {"training": None, "attrs": model.attrs})
     is_int4 = weights == "float32" and int4_settings(model.network)
     return _shared(description, safetensors.torch.save(tensors), "INT4" if is_int4 else weights)

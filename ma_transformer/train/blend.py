@@ -46,9 +46,11 @@ class _LBFGS(torch.optim.LBFGS):
         self.param_groups.append(self.defaults | param_group)
 
 
-def fit_blend(task: Task, parts: Tensor, labels: Tensor) -> tuple[list[list[float]], float]:
-    "The weights as [horizon, part], and the mean loss of the blend."
-    prior = torch.tensor([task.target.prior] * len(task.horizons)).to(parts.device, torch.float64)
+def fit_blend(
+    task: Task, parts: Tensor, labels: Tensor, usual: tuple[float, ...] = ()
+) -> tuple[list[list[float]], float]:
+    "The weights as [horizon, part], and the mean loss of the blend. `usual` replaces the target's prior."
+    prior = torch.tensor([usual or task.target.prior] * len(task.horizons)).to(parts.device, torch.float64)
     evidence = task.target.evidence / ticks_per_observation(task).to(parts.device)
     rows = parts.permute(1, 3, 0, 2).to(torch.float64, memory_format=torch.contiguous_format)
     labels = labels.T.contiguous().T  # as the blend is, a horizon after another

@@ -10,6 +10,7 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -19,6 +20,7 @@ from tqdm import tqdm
 from ..attn.dispatch import backends, last_backend
 from ..data.folder import TickFolder
 from ..data.horizons import Horizon, check_horizons
+from ..data.merged import sample_by_symbol, symbols_of
 from ..data.schema import is_simulated
 from ..features.signals import Signal
 from ..features.targets import Target, find_target, stored_labels
@@ -35,6 +37,7 @@ from .pools import Pools
 from .rounds import Rounds
 from .start import check_start
 from .task import Task
+from .together import check_together, fit_market
 from .trainer import join_processes, process_rank
 
 # %% ../../nbs/train/550_fit.ipynb #c8
@@ -86,6 +89,8 @@ def fit(
     quantiles: Sequence[float] = (),
     network: Factory | None = None,
     init: Forecaster | None = None,
+    together: bool = False,
+    context: Sequence[str] = (),
     epochs: int | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -122,6 +127,11 @@ def fit(
         [batch, seq, inputs] to [batch, seq, width], and whose `reach` is the count of earlier ticks it needs.
     init
         An earlier model to carry on from, with its weights, features and config.
+    together
+        Whether a tick also attends to the other symbols' ticks with strictly earlier stamps. Otherwise
+        several symbols are pooled: they share the weights, and each is forecast from its own ticks.
+    context
+        With `together`, symbols that are read and not forecast. They may have trades alone.
     epochs
         The most passes over the training ticks. By default from 14 for a small table to 1 for a huge one.
     seed
@@ -129,7 +139,8 @@ def fit(
     device
         "cpu", "cuda", or "auto" for the GPU if there is one.
     checkpoint
-        A file that is written as the fit goes on. If it exists, the fit resumes from it.
+        A file that is written as the fit goes on. If it exists, the fit resumes from it. With `together`,
+        there is a second, whose name ends in `.market`.
     batch_ticks
         The ticks in each step, over all processes together. By default 1,024, and more for a table of over
         half a million ticks.
@@ -147,23 +158,35 @@ def fit(
     start = check_start(config, features, drop, network, init)
     config = start.config
     checkpoint = None if checkpoint is None else check_path(checkpoint, "checkpoint")
+    if market := check_together(together, context, train, valid, init):
+        train, valid = market.own()
     pools, valid_pools, device = Pools(train, "train"), Pools(valid, "valid"), join_processes(device)
     saved = read_checkpoint(checkpoint) if checkpoint else None
     given = {"epochs": epochs, "batch_ticks": batch_ticks, "learning_rate": learning_rate, "seed": seed}
     plan = make_plan(pools.rows, device, saved.defaults(pools.rows) if saved else None, **given)
     warn_of_overlap(3, train=pools.ticks, valid=valid_pools.ticks)
 
-    loader, held_out = Loader(pools, plan, device), valid_pools.pool(rows=plan.valid_rows)
-    inputs, taps = start.features(loader.specimen(), target), None
+    loader, symbols = Loader(pools, plan, device), symbols_of(pools.ticks)
+    by_symbol = len(symbols) > 1 and not (saved and saved.description["version"] == 1)
+    held_out = (
+        valid_pools.pool_by_symbol(plan.valid_rows) if by_symbol else valid_pools.pool(rows=plan.valid_rows)
+    )
+    specimen = sample_by_symbol(pools.ticks) if by_symbol else loader.specimen()
+    with_context = market if market and market.context else None
+    inputs, taps = (
+        with_context.features(start, target) if with_context else start.features(specimen, target),
+        None,
+    )
     settings = {"horizons": horizons, "labels": stored_labels(labels), **start.settings()}
     settings |= {"quantiles": target.quantiles} if target.quantiles else {}
+    settings |= market.settings(inputs) if market and checkpoint else {}
     run = (
         name_run(config, settings, [*inputs.columns, *target.columns], loader, held_out) if checkpoint else {}
     )
     if saved:
         saved.check(run)
         inputs, taps = saved.inputs(config, inputs, loader.first)
-    task = loader.fit_task(Task(inputs, horizons, target), scale_inputs=not (saved or init))
+    task = loader.fit_task(Task(inputs, horizons, target), scale_inputs=not (saved or init or with_context))
     rounds = Rounds(
         task, start.network(task, plan.seed, taps), start, loader, task.examples(held_out, device)
     )
@@ -177,7 +200,13 @@ def fit(
             bar.set_postfix_str(f"epoch {entry['epoch']:.3g}, validation loss {entry['valid_loss']:.4f}")
         bar.update(1 - bar.n)
     trained, course = rounds.finish()
-    training = {"ticks": pools.rows, "simulated": is_simulated(pools.ticks)}
+    training = {"ticks": pools.rows, "simulated": is_simulated(pools.ticks), "symbols": symbols}
     training |= {name: getattr(plan, name) for name in given} | course | _machinery(device, config, trained)
     scales = task.scales[: len(horizons)]
-    return Forecaster(config, task.features, horizons, labels, scales, trained, training, target.quantiles)
+    model = Forecaster(config, task.features, horizons, labels, scales, trained, training, target.quantiles)
+    if not market:
+        return model
+    del rounds, loader, held_out, specimen
+    with _progress_bar(progress) as bar:
+        layer, training["market"] = fit_market(model, task, market, plan, bar, init, checkpoint, run)
+    return replace(model, market=layer)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.folder import TickFolder, check_either
+from ..data.merged import sample_by_symbol
 from ..data.schema import check_ticks, session_starts
 from .plan import POOL_ROWS
 
@@ -34,3 +35,7 @@ class Pools:
         tables = [self.ticks[start : start + step] for start in sorted(starts[number::count])]
         sessions = np.concatenate([session_starts(table) for table in tables]).cumsum()
         return pd.concat(tables).assign(session=sessions)
+
+    def pool_by_symbol(self, rows: int) -> pd.DataFrame:
+        "All the ticks if they are no more than `rows`, or else a pool in which no symbol is missing."
+        return self.pool(rows=rows) if self.rows <= rows else sample_by_symbol(self.ticks, rows, 4)

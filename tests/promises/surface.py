@@ -49,7 +49,7 @@ OPERATORS = {f"__{name}__" for name in ("call", "len", "iter", "getitem", "or", 
 # These have no underscore only because other modules of the package, or PyTorch, use them.
 INTERNAL = {
     mt.Pattern: {"key", "key_template", "pieces", "key_ranges", "check_length"},
-    mt.Forecaster: {"network", "scales", "target", "own", "attrs"},
+    mt.Forecaster: {"network", "scales", "market", "target", "own", "attrs"},
     mt.Signal: {"parity"},
     Features: {
         "levels",

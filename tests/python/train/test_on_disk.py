@@ -8,6 +8,7 @@ from markets import TINY, quick_fit
 import ma_transformer as mt
 from ma_transformer import forecaster
 from ma_transformer.data.folder import TickFolder
+from ma_transformer.data.merged import sample_by_symbol
 from ma_transformer.research import study
 from ma_transformer.research.study import run_study
 from ma_transformer.train import plan, pools
@@ -33,6 +34,7 @@ def reads(monkeypatch):
         (study, "_TEST_ROWS"),
     ):
         monkeypatch.setattr(module, name, 4096)
+    monkeypatch.setattr(sample_by_symbol, "__defaults__", (4096, 16))
     sizes, read = [], TickFolder.__getitem__
 
     def counted(self, rows):
