@@ -1,0 +1,138 @@
+"""Several symbols: pooled, fitted together, and LightGBM with hand-made joins. Also what a tick costs."""
+
+import time
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import ma_transformer as mt
+from ma_transformer.data.horizons import price_change
+from ma_transformer.data.schema import mid_price, time_ns
+
+from ..store import Finding
+from ..tables import cell, markdown_table
+from .job import Job, Values
+from .plain import HORIZONS
+from .samples import Setup
+
+TABLES = {"steel": 8, "coins": 6, "fx": 4, "stocks": 3}  # with their counts of symbols
+LARGE = ("fx", "stocks")  # which are trained on a GPU
+SEEDS, COUNTS = (0, 1, 2), (1, 8, 500)
+AGES_MS = (10, 100, 1000, 10_000, 60_000)
+
+
+def _read(setup: Setup, table: str) -> pd.DataFrame:
+    ticks = pd.read_parquet(setup.samples / "together" / f"{table}.parquet")
+    return ticks.groupby("symbol", observed=True).head(4000) if setup.quick else ticks
+
+
+def _ics(forecast: pd.DataFrame, test: pd.DataFrame) -> list[float]:
+    "At each horizon."
+    return [forecast[f"h{h}"].corr(pd.Series(price_change(test, h), test.index)) for h in HORIZONS]
+
+
+def fitted(setup: Setup, table: str, seed: int) -> Values:
+    "The test IC at each horizon, averaged over the symbols. The first stage alone is the pooled fit."
+    (train, valid, test), epochs, ics = mt.split(_read(setup, table)), 1 if setup.quick else None, {}
+    with warnings.catch_warnings(action="ignore"):  # steel's two exchanges stamp their ticks differently
+        model = mt.fit(train, valid, together=True, seed=seed, device=setup.device, epochs=epochs)
+        for name, each in (("together", model), ("pooled", replace(model, market=None))):
+            forecast, symbols = each.predict(test), test.groupby("symbol", observed=True)
+            ics[name] = np.mean([_ics(forecast.loc[own.index], own) for _, own in symbols], 0)
+    return ics
+
+
+def _with_joins(ticks: pd.DataFrame, symbol: str) -> tuple[pd.DataFrame, list[mt.Signal]]:
+    "One symbol's ticks, with each other's returns and imbalance as of a millisecond before."
+    own, joins = ticks[ticks["symbol"] == symbol], dict[str, Any]()
+    for name, other in ticks[ticks["symbol"] != symbol].groupby("symbol", observed=True):
+        at = [
+            np.searchsorted(time_ns(other), time_ns(own) - (1 + age) * 10**6, "right")
+            for age in (0, *AGES_MS)
+        ]
+        logs, (bids, asks) = (
+            np.r_[np.nan, np.log(mid_price(other))],
+            (other[f"{side}_sz_00"] for side in ("bid", "ask")),
+        )
+        joins |= {
+            f"{name} {age}": logs[at[0]] - logs[then] for age, then in zip(AGES_MS, at[1:], strict=True)
+        }
+        joins[f"{name} imbalance"] = np.r_[np.nan, (bids - asks) / (bids + asks)][at[0]]
+    return own.assign(**joins), [mt.Signal(name, odd=True) for name in joins]
+
+
+def lightgbm(setup: Setup, table: str, number: int, horizon: int) -> Values:
+    "The test IC of one symbol, by its place, from the model's inputs and the joins, mirror image included."
+    import lightgbm
+
+    ticks = _read(setup, table)
+    own, signals = _with_joins(ticks, sorted(ticks["symbol"].unique())[number])
+    train, valid, test = (own.loc[part.index.intersection(own.index)] for part in mt.split(ticks))
+    features = mt.fit_features(train, signals)
+    parity = features.describe()["parity"].to_numpy(np.float32)
+
+    def both_views(part: pd.DataFrame, scale: float) -> tuple[Any, Any]:
+        y = (price_change(part, horizon) / scale).clip(-5, 5)
+        x, y = features.frame(part).to_numpy()[np.isfinite(y)], y[np.isfinite(y)]
+        return np.r_[x, x * parity], np.r_[y, -y]
+
+    scale = float(np.nanstd(price_change(train, horizon))) or 1.0
+    settings = {"learning_rate": 0.05, "min_data_in_leaf": 400, "feature_fraction": 0.3, "max_bin": 63}
+    known, held_out = (lightgbm.Dataset(*both_views(part, scale)) for part in (train, valid))
+    trees = lightgbm.train(settings | {"early_stopping_round": 20, "verbose": -1}, known, 400, [held_out])
+    x = features.frame(test).to_numpy()
+    forecast = pd.Series(np.subtract(trees.predict(x), trees.predict(x * parity)))
+    return {"ic": forecast.corr(pd.Series(price_change(test, horizon)))}
+
+
+def cost(setup: Setup, symbols: int) -> Values:
+    "Microseconds a tick, with the default model: a whole fit of one pass, and the median and mean push."
+    ticks = mt.simulate_ticks(
+        100_000 if setup.quick else 250_000, symbols=symbols, lead="1s" if symbols > 1 else None
+    )
+    train, valid, _ = mt.split(ticks)
+    start = time.perf_counter()
+    model = mt.fit(train, valid, 10, together=symbols > 1, epochs=1, device="cpu")
+    fit, pushes = (time.perf_counter() - start) / len(train) * 1e6, model.stream().latencies(ticks)
+    return {"fit": fit, "push": np.median(pushes), "mean_push": pushes.mean()}
+
+
+FINDINGS = {
+    "together": [
+        Job(fitted, (table, seed), "cuda" if table in LARGE else "cpu") for seed in SEEDS for table in TABLES
+    ],
+    "joins": [
+        Job(lightgbm, (table, n, h))
+        for table, count in TABLES.items()
+        for n in range(count)
+        for h in HORIZONS
+    ],
+    "crowds": [Job(cost, (count,), timed=True, simulated=True) for count in COUNTS],
+}
+
+
+def together_table(together: Finding, joins: Finding) -> str:
+    "The mean over horizons and symbols, with the range of the seeds."
+    lines = []
+    for name, way in (("**`together=True`**", "together"), ("pooled", "pooled")):
+        ics = [np.array([together.mean(way, "fitted", table, seed) for seed in SEEDS]) for table in TABLES]
+        lines.append(
+            [name, *(f"{cell(each.mean())} ({cell(each.min())}–{cell(each.max())})" for each in ics)]
+        )
+    trees = (
+        np.mean([joins.mean("ic", "lightgbm", table, n, h) for n in range(TABLES[table]) for h in HORIZONS])
+        for table in TABLES
+    )
+    lines.append(["LightGBM with joins", *(cell(float(ic)) for ic in trees)])
+    return markdown_table(["test IC", *(f">{table}" for table in TABLES)], lines)
+
+
+def crowds_table(crowds: Finding) -> str:
+    names = {"fit": "a whole `fit` of one pass", "push": "`push`, median", "mean_push": "`push`, mean"}
+    lines = [
+        [label, *(cell(crowds.mean(name, "cost", n), ".1f") for n in COUNTS)] for name, label in names.items()
+    ]
+    return markdown_table(["µs a tick", ">one symbol alone", *(f">{n} together" for n in COUNTS[1:])], lines)
