@@ -14,8 +14,8 @@ from ma_transformer.data.schema import mid_price, time_ns
 
 from ..store import Finding
 from ..tables import cell, markdown_table
+from .forecasts import HORIZONS
 from .job import Job, Values
-from .plain import HORIZONS
 from .samples import Setup
 
 TABLES = {"steel": 8, "coins": 6, "fx": 4, "stocks": 3}  # with their counts of symbols
