@@ -1,6 +1,7 @@
 "A definition as the docs site shows it: its signature as written, comments included, and its docstring."
 
 import ast
+import re
 from textwrap import dedent
 
 Definition = ast.FunctionDef | ast.ClassDef
@@ -30,9 +31,20 @@ def _signature(node: Definition, lines: list[str]) -> str:
     return "\n".join([*marks, dedent("\n".join(shown)).rstrip()])
 
 
+def _markdown(docstring: str) -> str:
+    "A docstring in NumPy's style: its sections get bold titles, and their entries become definition lists."
+    text = re.sub(r"^(\w[\w ]*)\n-{3,}\n", r"**\1**\n\n", docstring, flags=re.MULTILINE)
+    start, title, sections = text.partition("\n**")
+    return (
+        start
+        + title
+        + re.sub(r"^(\S.*)\n    ((?:.+\n?)(?:    .+\n?)*)", r"`\1`\n:   \2\n", sections, flags=re.MULTILINE)
+    )
+
+
 def entry(node: Definition, lines: list[str], undocumented: bool = False) -> str:
     "Markdown for a definition and its members; for those without a docstring, only on request."
-    text = f"```python\n{_signature(node, lines)}\n```\n\n{ast.get_docstring(node) or ''}\n\n"
+    text = f"```python\n{_signature(node, lines)}\n```\n\n{_markdown(ast.get_docstring(node) or '')}\n\n"
     members = public(node.body) if isinstance(node, ast.ClassDef) else []
     text += "".join(entry(each, lines) for each in members if undocumented or ast.get_docstring(each))
     return f"::: {{.definition}}\n{text}:::\n\n"

@@ -9,6 +9,8 @@ converted ticks    python/data/fixtures/converted-v1/   python/data/test_convert
 benchmark results  python/bench/version_1.jsonl         python/bench/test_results.py
 findings           python/bench/version_1-findings.json python/bench/test_findings.py
 metrics.json       promises/metrics_version_1.json      here
+
+More bundles, snapshots and checkpoints, of each version, are in promises/version_N/, with test_version_N.py.
 """
 
 import json

@@ -110,6 +110,12 @@ def test_the_reference_shows_defaults_by_value_and_inherited_members(script):
     assert "def key_ranges(" not in text and "network: Network" not in text  # no underscore, but internal
 
 
+def test_a_docstrings_arguments_become_a_definition_list(script):
+    docstring = "Does it.\n\nParameters\n----------\na : int\n    One,\n    two.\n**options\n    More."
+    expected = "Does it.\n\n**Parameters**\n\n`a : int`\n:   One,\n    two.\n\n`**options`\n:   More.\n"
+    assert script("docs_definitions")._markdown(docstring) == expected
+
+
 def test_a_command_is_shown_by_its_options(script):
     options = script("docs_reference").options
     assert "| `--out` | required |" in options("run") and "| `--latency` | `1ms` |" in options("run")
