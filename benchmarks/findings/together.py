@@ -115,13 +115,11 @@ FINDINGS = {
 
 
 def together_table(together: Finding, joins: Finding) -> str:
-    "The mean over horizons and symbols, with the range of the seeds."
+    "The mean over horizons and symbols, for each seed."
     lines = []
     for name, way in (("**`together=True`**", "together"), ("pooled", "pooled")):
-        ics = [np.array([together.mean(way, "fitted", table, seed) for seed in SEEDS]) for table in TABLES]
-        lines.append(
-            [name, *(f"{cell(each.mean())} ({cell(each.min())}–{cell(each.max())})" for each in ics)]
-        )
+        ics = ([together.mean(way, "fitted", table, seed) for seed in SEEDS] for table in TABLES)
+        lines.append([name, *(" / ".join(map(cell, each)) for each in ics)])
     trees = (
         np.mean([joins.mean("ic", "lightgbm", table, n, h) for n in range(TABLES[table]) for h in HORIZONS])
         for table in TABLES

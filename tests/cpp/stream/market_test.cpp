@@ -10,18 +10,23 @@ namespace {
 
 // The stored model for the symbols A, B and C, with a market layer of random weights. C is context.
 Bundle together() {
-  Bundle bundle = stored_bundle();
+  Bundle bundle = with_pattern("Window", {{"before", 63}, {"after", 0}});
   const Model alone(bundle, Precision::Float32);
   Setting& symbols = child(bundle.description, "features").add("symbols");
+  symbols.value = Setting::List{};
   for (const char* name : {"A", "B", "C"}) {
     Setting& symbol = symbols.add();
+    symbol.value = Setting::Record{};
     symbol.add("name").value = std::string(name), symbol.add("scale").value = 1.5;
     symbol.add("code").value = Setting::List{};
   }
   Setting& market = bundle.description.add("market");
+  market.value = Setting::Record{};
   const int64_t width = 24, heads = 3, outputs = alone.outputs.names().size();
   market.add("window").value = int64_t{8}, market.add("width").value = width;
-  market.add("heads").value = heads, market.add("context").add().value = std::string("C");
+  market.add("heads").value = heads;
+  Setting& context = market.add("context");
+  context.value = Setting::List{}, context.add().value = std::string("C");
 
   std::mt19937 random(0);
   const auto add = [&](const std::string& name, const std::vector<int64_t>& shape) {
