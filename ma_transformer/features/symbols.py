@@ -55,7 +55,7 @@ def with_symbols(features: Features, train: pd.DataFrame) -> Features:
     unit = Featurizer(replace(features, inputs=features.inputs[:1])).measure(sample)[1]
     moves, runs = price_change(sample, _TICKS) / np.where(unit > 0, unit, np.nan), symbol_runs(sample)
     owners = np.repeat(np.searchsorted(names, runs["symbol"].to_numpy(str)), runs["rows"])
-    sizes = np.array([_size(own.to_numpy(np.float64)) for _, own in pd.Series(moves).groupby(owners)])
+    sizes = np.array([_size(np.asarray(own, np.float64)) for _, own in pd.Series(moves).groupby(owners)])
     codes = _codes(len(names), sum(item.is_code for item in features.inputs))
     scales = sizes / np.exp(np.log(sizes).mean())
     return replace(features, symbols=tuple(map(Symbol, names, scales.tolist(), map(tuple, codes.tolist()))))

@@ -19,7 +19,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..data.folder import Either, TickFolder, between, times_at
+from ..data.folder import TickFolder, between, times_at
 from ..data.folds import fold_table, walk_forward
 from ..data.horizons import Horizon, check_horizons
 from ..data.merged import symbols_of, without_symbols
@@ -209,9 +209,9 @@ def _cautions(scores: pd.DataFrame, leaks: bool, traded: AfterCosts | None) -> I
     if traded and traded.doubtful:
         yield "The backtests' profits may rest on bad quotes. Their notes in the report say where."
 
-# %% ../../nbs/research/625_study.ipynb #c8
+# %% ../../nbs/research/625_study.ipynb #160c0f0d
 def run_study(
-    ticks: Either,  # a table, or a handle from `open_ticks`
+    ticks: Any,  # a table, or a handle from `open_ticks`
     horizons: Iterable[Horizon] | Horizon = (10, 50, 100),
     *,
     folds: int | None = None,  # by default, one 70/10/20 split
@@ -237,7 +237,7 @@ def run_study(
         seconds.update({name: time.perf_counter() - start})
         return result
 
-    def parts() -> Iterable[tuple[Either, Either, Either]]:
+    def parts() -> Iterable[tuple[Any, Any, Any]]:
         return [split(ticks)] if folds is None else walk_forward(ticks, folds, embargo=embargo)
 
     table, new = fold_table(parts()), set[str]()

@@ -72,7 +72,7 @@ def cut_crops(sizes: Sequence[int], length: int, batch_ticks: int, rng: np.rando
 # %% ../../nbs/train/555_batches.ipynb #d626752f
 def plain_inputs(pool: Tensor, rows: Tensor, gains: Tensor, draws: Tensor, dropped: int) -> Tensor:
     "[crop, tick, input]. `rows` is [crop, tick] and `gains` [crop, 1, input]; draws below `dropped` give 0."
-    x = pool.index_select(0, rows.flatten()).unflatten(0, rows.shape).mul_(gains)
+    x: Tensor = pool.index_select(0, rows.flatten()).unflatten(0, rows.shape).mul_(gains)
     return x.mul_(draws >= dropped) if dropped else x
 
 
