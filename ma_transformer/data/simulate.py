@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['simulate_chunks', 'simulate_ticks', 'has_best_forecast', 'best_forecast', 'best_score']
 
-# %% ../../nbs/data/204_simulate.ipynb #6c9c2e41
+# %% ../../nbs/data/204_simulate.ipynb #5a116ca7
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -244,6 +245,12 @@ def simulate_ticks(
     chunks = simulate_chunks(
         n, seed, signal=signal, lag=lag, sessions=sessions, symbols=symbols, levels=levels, lead=lead
     )
+    needed = 2 * 8 * (4 * levels + 4) * n  # the chunks, and the table that joins them
+    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
+        raise ValueError(
+            f"n: {n:,} ticks need {needed / 2**30:,.0f} GiB, which is more memory than this computer has; "
+            "ask for fewer, or give ma_transformer.data.simulate.simulate_chunks(n) to convert_ticks"
+        )
     return pd.concat(chunks, ignore_index=True)
 
 # %% ../../nbs/data/204_simulate.ipynb #c10
