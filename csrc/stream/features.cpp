@@ -52,6 +52,7 @@ Features::Features(const Setting& definition) : ma_core::Features(parse(definiti
     MA_REQUIRE(code.size() == code_length_ && (symbols_.empty() || symbols_.back() < symbol["name"].text()),
                symbol.path, " is out of order, or its code is too short");
     symbols_.push_back(symbol["name"].text()), scales_.push_back(symbol["scale"].number());
+    least_units_.push_back(symbol["least"].number()), most_units_.push_back(symbol["most"].number());
     for (size_t n = 0; n < code_length_; ++n)
       codes_.push_back(static_cast<float>(code[n].number() * gains[n]));
   }
@@ -62,10 +63,11 @@ int Features::find_symbol(std::string_view name) const {
   return found != symbols_.end() && *found == name ? static_cast<int>(found - symbols_.begin()) : -1;
 }
 
-double Features::name_symbol(int symbol, float* inputs) const {
-  if (symbol < 0) return 1;
+double Features::name_symbol(int symbol, float* inputs, double unit) const {
+  if (symbol < 0) return unit;
   std::copy_n(codes_.data() + symbol * code_length_, code_length_, inputs + this->inputs() - code_length_);
-  return scales_[symbol];
+  return unit > 0 ? std::min(std::max(unit, least_units_[symbol]), most_units_[symbol]) * scales_[symbol]
+                  : unit;
 }
 
 void Features::identify(Writer& writer) const {

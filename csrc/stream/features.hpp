@@ -14,9 +14,9 @@ class Features : public ma_core::Features {
   // Those that the features were fitted on, sorted, if there were several.
   const std::vector<std::string>& symbols() const { return symbols_; }
   int find_symbol(std::string_view name) const;  // -1 for another
-  // Writes a symbol's code into the last inputs, and returns the factor of its unit. With -1, it only
-  // gives 1.
-  double name_symbol(int symbol, float* inputs) const;
+  // Writes a symbol's code into the last inputs, and returns its unit, given the running one. -1 changes
+  // neither.
+  double name_symbol(int symbol, float* inputs, double unit) const;
 
   // Writes all that the state's meaning depends on.
   void identify(Writer& writer) const;
@@ -31,7 +31,7 @@ class Features : public ma_core::Features {
 
  private:
   std::vector<std::string> symbols_;
-  std::vector<double> scales_;
+  std::vector<double> scales_, least_units_, most_units_;
   std::vector<float> codes_;  // [symbol, input of the code]
   size_t code_length_ = 0;
 };

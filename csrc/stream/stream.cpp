@@ -49,8 +49,7 @@ struct Stream::State {
     if (with_network)
       history.advance(time);  // the last step that can fail, and the first that changes anything
     float* const inputs = model.network->inputs(step(model));
-    double unit = session.advance(time, values, inputs);
-    unit *= model.features.name_symbol(symbol, inputs);
+    const double unit = model.features.name_symbol(symbol, inputs, session.advance(time, values, inputs));
     return {inputs, with_network ? model.network->apply(step(model)) : nullptr, unit};
   }
 

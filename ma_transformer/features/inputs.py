@@ -55,6 +55,8 @@ class Symbol:
     name: str
     scale: float  # the factor of its unit
     code: tuple[float, ...]  # its values of the last inputs, before their gains
+    least: float = 0.0  # its unit is kept from this
+    most: float = MAX_MAGNITUDE  # to this, in price units and before the factor
 
 
 def _code_length(symbols: Sequence[Symbol]) -> int:
@@ -142,7 +144,9 @@ class Features:
                 raise ValueError(f"the input {item.name!r} is unknown, or its scaler is not finite")
         for each in symbols:
             sound = (
-                isinstance(each.name, str) and np.isfinite([each.scale, *each.code]).all() and each.scale > 0
+                isinstance(each.name, str)
+                and np.isfinite([each.scale, each.least, each.most, *each.code]).all()
+                and each.scale > 0
             )
             if not sound or len(each.code) != sum(item.is_code for item in inputs):
                 raise ValueError(f"the symbol {each.name!r} has a wrong name, scale or code")
@@ -221,7 +225,8 @@ class Featurizer:
         "Write each known symbol's code into `x`, and scale its units."
         for name, start, rows in symbol_runs(ticks).to_numpy() if self._symbols else ():
             if symbol := self._symbols.get(name):
-                units[start : start + rows] *= symbol.scale
+                own = units[start : start + rows]
+                own[:] = np.where(own > 0, own.clip(symbol.least, symbol.most), own) * symbol.scale
                 if x is not None and symbol.code:
                     x[start : start + rows, -len(symbol.code) :] = torch.tensor(
                         symbol.code * self._code_gains

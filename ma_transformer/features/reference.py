@@ -26,7 +26,8 @@ def reference_averages(features: Features, ticks: pd.DataFrame) -> tuple[Floats,
             if not item.is_code:
                 averages[rows, n] = moving_average(finite(signals[item.signal] - item.centre), item.span)
     for symbol in features.symbols:
-        units[own := (ticks["symbol"].astype(str) == symbol.name).to_numpy()] *= symbol.scale
+        own = (ticks["symbol"].astype(str) == symbol.name).to_numpy()
+        units[own & (units > 0)] = units[own & (units > 0)].clip(symbol.least, symbol.most) * symbol.scale
         averages[own, len(features.inputs) - len(symbol.code) :] = symbol.code
     return averages, units
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..data.horizons import price_change
 from ..data.merged import sample_by_symbol, symbol_runs, symbols_of
-from ..data.schema import Floats
+from ..data.schema import MAX_MAGNITUDE, Floats
 from .inputs import SYMBOL, Features, Featurizer, Input, Symbol
 from .signals import Signal
 
@@ -36,8 +36,8 @@ def _codes(count: int, length: int) -> Floats:
     codes = 2 * np.eye(count) if count == length else signs
     return np.asarray(codes - codes.mean(0))
 
-# %% ../../nbs/features/259_symbols.ipynb #856a6697
-_TICKS, _LEAST_UNITS = 32, 2.0
+# %% ../../nbs/features/259_symbols.ipynb #81972f60
+_TICKS, _LEAST_UNITS, _UNIT_RANGE = 32, 2.0, 1.5
 
 
 def _size(moves: Floats) -> float:
@@ -53,9 +53,12 @@ def with_symbols(features: Features, train: pd.DataFrame) -> Features:
         return features
     sample = sample_by_symbol(train)
     unit = Featurizer(replace(features, inputs=features.inputs[:1])).measure(sample)[1]
-    moves, runs = price_change(sample, _TICKS) / np.where(unit > 0, unit, np.nan), symbol_runs(sample)
+    runs, units = symbol_runs(sample), pd.Series(np.where(unit > 0, unit, np.nan))
     owners = np.repeat(np.searchsorted(names, runs["symbol"].to_numpy(str)), runs["rows"])
+    usual = units.groupby(owners).median().to_numpy()
+    least, most = np.nan_to_num(usual / _UNIT_RANGE), np.nan_to_num(usual * _UNIT_RANGE, nan=MAX_MAGNITUDE)
+    moves = price_change(sample, _TICKS) / units.to_numpy().clip(least[owners], most[owners])
     sizes = np.array([_size(np.asarray(own, np.float64)) for _, own in pd.Series(moves).groupby(owners)])
-    codes = _codes(len(names), sum(item.is_code for item in features.inputs))
-    scales = sizes / np.exp(np.log(sizes).mean())
-    return replace(features, symbols=tuple(map(Symbol, names, scales.tolist(), map(tuple, codes.tolist()))))
+    codes = map(tuple, _codes(len(names), sum(item.is_code for item in features.inputs)).tolist())
+    scales = (sizes / np.exp(np.log(sizes).mean())).tolist()
+    return replace(features, symbols=tuple(map(Symbol, names, scales, codes, least.tolist(), most.tolist())))

@@ -18,6 +18,7 @@ Bundle together() {
     Setting& symbol = symbols.add();
     symbol.value = Setting::Record{};
     symbol.add("name").value = std::string(name), symbol.add("scale").value = 1.5;
+    symbol.add("least").value = 0.0, symbol.add("most").value = 1.0;
     symbol.add("code").value = Setting::List{};
   }
   Setting& market = bundle.description.add("market");
