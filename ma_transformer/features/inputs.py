@@ -8,7 +8,8 @@ __all__ = ['SYMBOL', 'OWN', 'Input', 'Symbol', 'Features', 'read_columns', 'Feat
 # %% ../../nbs/features/255_inputs.ipynb #3bebb676
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import cycle
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -174,7 +175,7 @@ def read_columns(ticks: pd.DataFrame, columns: Sequence[str]) -> Floats:
     return np.stack(_columns(ticks, columns, columns))
 
 # %% ../../nbs/features/255_inputs.ipynb #fe2d80d7
-_STAGED_ROWS = 2**14  # for each thread, on their way to a GPU
+_STAGED_ROWS = 2**14  # for each of up to four threads, on their way to a GPU
 
 
 class Featurizer:
@@ -201,19 +202,23 @@ class Featurizer:
     def on(
         self, device: torch.device, ticks: pd.DataFrame, dtype: torch.dtype = torch.float32
     ) -> tuple[Tensor, Floats]:
-        "The same, with the inputs on a device. They reach a GPU through a small pinned buffer."
+        "The same, with the inputs on a device. They reach a GPU through two small pinned buffers."
         if device.type != "cuda":
             inputs, unit = self(ticks)
             return torch.from_numpy(inputs).to(device, dtype), unit
         times, sessions, values = self._arrays(ticks)
         x = torch.empty(len(ticks), len(self.features.inputs), device=device, dtype=dtype)
-        step, units = min(_STAGED_ROWS * self.threads, len(ticks)), []
-        staged = torch.empty(step, x.shape[1], dtype=torch.float32, device="cpu", pin_memory=True)
-        for start in range(0, len(x), step):
-            rows, out = slice(start, start + step), staged[: len(x) - start]
+        step, units = min(_STAGED_ROWS * min(self.threads, 4), len(ticks)), []
+        shape, event = (step, x.shape[1]), cast(Any, torch.cuda.Event)
+        buffers = [torch.empty(shape, dtype=torch.float32, device="cpu", pin_memory=True) for _ in range(2)]
+        turns = cycle((buffer, event(blocking=True)) for buffer in buffers)
+        for start, (buffer, copied) in zip(range(0, len(x), step), turns, strict=False):
+            rows, out = slice(start, start + step), buffer[: len(x) - start]
             part = times[rows], sessions[rows], [column[rows] for column in values]
+            copied.synchronize()
             units.append(self._engine.advance(*part, out.numpy(), self.threads))
-            x[rows] = out if dtype == out.dtype else out.to(device)
+            x[rows].copy_(out if dtype == out.dtype else out.to(device, non_blocking=True), non_blocking=True)
+            copied.record(torch.cuda.current_stream(device))
         return x, self._name(ticks, np.concatenate(units), x)
 
     def measure(self, ticks: pd.DataFrame) -> tuple[Floats, Floats]:
