@@ -39,6 +39,8 @@ void load_book(Book& book, Reader& reader) {
   for (Book::Side& side : book.sides) {
     for (size_t left = reader.read_count(sizeof(Book::Level)); left; --left) {
       const auto level = reader.read<Book::Level>();
+      MA_REQUIRE(!std::isnan(level.rank) && level.orders > 0 && level.orders <= INT32_MAX,
+                 "a level of a book is impossible");
       side.adjust(level.rank, level.size, level.orders);
     }
   }
