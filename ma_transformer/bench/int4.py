@@ -118,7 +118,7 @@ _LAYERS = {
     "tiny": (128, 64, "bfloat16"),
 }
 
-
+# %% ../../nbs/bench/876_int4.ipynb #e3c5710c
 def _linear_cases(
     name: str, counts: list[int], peers: list[str], device: torch.device, seed: int
 ) -> Iterator[Case]:

@@ -49,7 +49,7 @@ def check_tensors(
         if (has := theirs.get(name, "absent")) != (needs := ours.get(name, "absent")):
             raise ValueError(f"{fault}: {name!r} is {has}, and should be {needs}")
 
-
+# %% ../../nbs/model/532_container.ipynb #7bf39638
 def check_path(path: Any, name: str = "path") -> Path:
     "The path of a file, in which ~ is the home folder, as it is for the readers of ticks."
     if not isinstance(path, str | os.PathLike):

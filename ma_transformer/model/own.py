@@ -32,7 +32,7 @@ def _probe(inputs: int, seq: int, phase: float = 0.0) -> tuple[Tensor, Tensor, T
     times = 1_700_000_000 * 10**9 + (x[..., 0].abs() * 1e8).long().cumsum(1)
     return x, times, torch.zeros_like(times)
 
-
+# %% ../../nbs/model/523_own.ipynb #f8de0bdc
 class OwnEncoder(Encoder):
     capturable = False
     steps: Tensor  # seeds any dropout, so that a fit repeats and resumes

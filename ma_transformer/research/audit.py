@@ -55,7 +55,7 @@ def _check_others(others: Any) -> dict[str, pd.DataFrame]:
             raise ValueError(f"others[{name!r}]: time is missing at row {table['time'].isna().argmax():,}")
     return dict(others)
 
-
+# %% ../../nbs/research/615_audit.ipynb #8356f181
 def _moved(first: pd.DataFrame, second: pd.DataFrame, whole: pd.DataFrame) -> pd.DataFrame:
     "Which values differ by more than rounding, judged by the spread of their column in `whole`."
     if not first.columns.equals(second.columns):
@@ -75,7 +75,7 @@ def _moved(first: pd.DataFrame, second: pd.DataFrame, whole: pd.DataFrame) -> pd
             moved[name] = a.to_numpy() != b.to_numpy()
     return pd.DataFrame(moved)
 
-
+# %% ../../nbs/research/615_audit.ipynb #c0d38eeb
 def _output(
     function: Callable[..., Any], ticks: pd.DataFrame, others: dict[str, pd.DataFrame]
 ) -> pd.DataFrame:

@@ -185,7 +185,7 @@ def _trade(model: Forecaster, valid: pd.DataFrame | TickFolder, test: _Test, cos
         forecasts.add(table, forecast)
     return after_costs(forecasts, test.forecasts, costs)
 
-
+# %% ../../nbs/research/625_study.ipynb #9d0af17d
 def _best_rival(scores: pd.DataFrame) -> str | None:
     means = scores.groupby("method")["ic"].mean().drop(["model", "best_possible"], errors="ignore").dropna()
     return str(means.idxmax()) if len(means) else None

@@ -85,7 +85,7 @@ def save_checkpoint(rounds: Rounds, path: str | os.PathLike[str], run: dict[str,
     }
     save_trainer(trainer, path, description, ridge=rounds.ridge.sums)
 
-
+# %% ../../nbs/train/575_checkpoints.ipynb #f5e1ffb4
 class Checkpoint(NamedTuple):
     path: Path
     description: dict[str, Any]

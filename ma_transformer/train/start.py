@@ -117,7 +117,7 @@ class Start:
             settings["init"] = hashlib.sha256(b"".join(tensors)).hexdigest()
         return {name: value for name, value in settings.items() if value}
 
-
+# %% ../../nbs/train/556_start.ipynb #0eb0fc5f
 def _check_size(config: ModelConfig) -> None:
     "Training holds each weight six times: with its gradient, AdamW's two moments, the average and the best."
     weights = config.layers * config.width**2 * (2 + 2 * config.ff_mult * config.experts)  # at least
