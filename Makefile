@@ -71,6 +71,7 @@ lab: dev ## open the notebooks in JupyterLab
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) nbs/index.ipynb
 
 docs: export ## render the notebooks to _docs/index.html, and check the pages
+	$(BIN)/python scripts/docs_arguments.py
 	rm -rf _proc
 	$(BIN)/python scripts/docs_sidebar.py
 	@PYTHONPATH="$(CURDIR)/scripts" scripts/with-tool quarto $(BIN)/nbdev_docs

@@ -7,15 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.importorskip("bs4")
-pytest.importorskip("yaml")
 ROOT = Path(__file__).resolve().parents[3]
-
-
-@pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "scripts")
-    return importlib.import_module
 
 
 def problems(script, folder, body="", readme="", code="x = 1", indexed=("a.html", "b.html")):
