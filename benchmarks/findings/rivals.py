@@ -1,6 +1,7 @@
 """The default model against LightGBM and ridge on its own inputs, on three stocks and on other markets."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,20 +20,23 @@ SEEDS, RIVALS = (0, 1, 2), ("LightGBM", "ridge")
 MARKETS = tuple(name for name in SAMPLES if name not in STOCKS)
 
 
-def rival_forecasts(parts: Split) -> dict[str, pd.DataFrame]:
+def rival_trees(train: pd.DataFrame) -> Any:
     from lightgbm import LGBMRegressor
 
-    trees = LGBMRegressor(
+    return LGBMRegressor(
         n_estimators=2000,
         learning_rate=0.05,
-        min_child_samples=min(400, len(parts[0]) // 10),
+        min_child_samples=min(400, len(train) // 10),
         colsample_bytree=0.3,
         early_stopping_round=30,
         force_col_wise=True,
         n_jobs=1,
         verbose=-1,
     )
-    return mt.baselines(*parts, which={"LightGBM": trees, "ridge": "ridge"})
+
+
+def rival_forecasts(parts: Split) -> dict[str, pd.DataFrame]:
+    return mt.baselines(*parts, which={"LightGBM": rival_trees(parts[0]), "ridge": "ridge"})
 
 
 def lead_over(ours: Sequence[pd.DataFrame], theirs: pd.DataFrame, test: pd.DataFrame) -> list[float]:

@@ -34,7 +34,7 @@ MODELS: dict[str, dict[str, Any]] = {
     "default": {},
     "large": {"width": 128, "layers": 4, "heads": 4, "pattern": mt.Window(255), "decay": True},
 }
-HUGE_TICKS = 100_000_000
+HUGE_TICKS, DEVICES = 100_000_000, ("cpu", "cuda")
 
 
 @cache
@@ -81,7 +81,7 @@ def _convert_part(folder: Path, ticks: int, number: int) -> Any:
     return json.loads((folder / MANIFEST).read_bytes())
 
 
-def huge(setup: Setup, ticks: int) -> Values:
+def huge(setup: Setup, ticks: int, device: str) -> Values:
     "The time and the peak host memory of a new process that fits a converted folder of simulated ticks."
     spawn, count = multiprocessing.get_context("spawn"), 2 if setup.quick else 16
     with tempfile.TemporaryDirectory() as scratch:
@@ -95,7 +95,7 @@ def huge(setup: Setup, ticks: int) -> Values:
         pieces = [piece for manifest in manifests for piece in manifest["pieces"]]
         (first / MANIFEST).write_text(json.dumps(manifests[0] | {"pieces": pieces}))
         with ProcessPoolExecutor(1, spawn) as new:
-            return new.submit(_fit_folder, first, setup.device).result()
+            return new.submit(_fit_folder, first, device).result()
 
 
 FINDINGS = {
@@ -105,8 +105,8 @@ FINDINGS = {
         for model in MODELS
         for seed in SEEDS
     ],
-    "long-fit": [Job(timed_default, (device,), device, timed=True) for device in ("cpu", "cuda")],
-    "huge-fit": [Job(huge, (HUGE_TICKS,), "cuda", timed=True, simulated=True)],
+    "long-fit": [Job(timed_default, (device,), device, timed=True) for device in DEVICES],
+    "huge-fit": [Job(huge, (HUGE_TICKS, device), device, timed=True, simulated=True) for device in DEVICES],
 }
 
 
@@ -136,15 +136,19 @@ def long_fit_table(long_fit: Finding) -> str:
     fields = {"ic": ".4f", "epochs": ".0f", "seconds": ".0f", "cpu_seconds": ".0f"}
     lines = [
         [device, *(cell(long_fit.mean(name, "timed_default", device), form) for name, form in fields.items())]
-        for device in ("cpu", "cuda")
+        for device in DEVICES
     ]
     return markdown_table(["device", ">test IC", ">epochs", ">seconds", ">seconds of all cores"], lines)
 
 
 def huge_table(huge_fit: Finding) -> str:
-    seconds, idle, peak, share = (
-        huge_fit.mean(name, "huge", HUGE_TICKS) for name in ("seconds", "idle_bytes", "fit_bytes", "share")
-    )
-    line = [f"{HUGE_TICKS:,}", cell(seconds, ".1f"), cell(idle / 1e9, ".1f"), cell(peak / 1e9, ".1f")]
-    header = [">ticks", ">seconds", ">host GB before", ">host GB at most", ">share of the best IC"]
-    return markdown_table(header, [[*line, cell(share, ".1%")]])
+    lines = []
+    for device in DEVICES:
+        seconds, idle, peak, share = (
+            huge_fit.mean(name, "huge", HUGE_TICKS, device)
+            for name in ("seconds", "idle_bytes", "fit_bytes", "share")
+        )
+        sizes = (cell(size / 1e9, ".1f") for size in (idle, peak))
+        lines.append([device, cell(seconds, ".0f"), *sizes, cell(share, ".1%")])
+    header = ["device", ">seconds", ">host GB before", ">host GB at most", ">share of the best IC"]
+    return markdown_table(header, lines)

@@ -16,10 +16,10 @@ from ..store import Finding
 from ..tables import cell, markdown_table
 from .forecasts import HORIZONS
 from .job import Job, Values
+from .rivals import rival_trees
 from .samples import Setup
 
 TABLES = {"steel": 8, "coins": 6, "fx": 4, "stocks": 3}  # with their counts of symbols
-LARGE = ("fx", "stocks")  # which are trained on a GPU
 SEEDS, COUNTS = (0, 1, 2), (1, 8, 500)
 AGES_MS = (10, 100, 1000, 10_000, 60_000)
 
@@ -30,7 +30,7 @@ def _read(setup: Setup, table: str) -> pd.DataFrame:
 
 
 def _ics(forecast: pd.DataFrame, test: pd.DataFrame) -> list[float]:
-    "At each horizon."
+    "The plain correlation at each horizon, with no row left out."
     return [forecast[f"h{h}"].corr(pd.Series(price_change(test, h), test.index)) for h in HORIZONS]
 
 
@@ -64,28 +64,13 @@ def _with_joins(ticks: pd.DataFrame, symbol: str) -> tuple[pd.DataFrame, list[mt
     return own.assign(**joins), [mt.Signal(name, odd=True) for name in joins]
 
 
-def lightgbm(setup: Setup, table: str, number: int, horizon: int) -> Values:
-    "The test IC of one symbol, by its place, from the model's inputs and the joins, mirror image included."
-    import lightgbm
-
+def lightgbm(setup: Setup, table: str, number: int) -> Values:
+    "The test IC of one symbol, by its place, at each horizon, from the model's inputs and the joins."
     ticks = _read(setup, table)
     own, signals = _with_joins(ticks, sorted(ticks["symbol"].unique())[number])
     train, valid, test = (own.loc[part.index.intersection(own.index)] for part in mt.split(ticks))
-    features = mt.fit_features(train, signals)
-    parity = features.describe()["parity"].to_numpy(np.float32)
-
-    def both_views(part: pd.DataFrame, scale: float) -> tuple[Any, Any]:
-        y = (price_change(part, horizon) / scale).clip(-5, 5)
-        x, y = features.frame(part).to_numpy()[np.isfinite(y)], y[np.isfinite(y)]
-        return np.r_[x, x * parity], np.r_[y, -y]
-
-    scale = float(np.nanstd(price_change(train, horizon))) or 1.0
-    settings = {"learning_rate": 0.05, "min_data_in_leaf": 400, "feature_fraction": 0.3, "max_bin": 63}
-    known, held_out = (lightgbm.Dataset(*both_views(part, scale)) for part in (train, valid))
-    trees = lightgbm.train(settings | {"early_stopping_round": 20, "verbose": -1}, known, 400, [held_out])
-    x = features.frame(test).to_numpy()
-    forecast = pd.Series(np.subtract(trees.predict(x), trees.predict(x * parity)))
-    return {"ic": forecast.corr(pd.Series(price_change(test, horizon)))}
+    forecasts = mt.baselines(train, valid, test, which={"trees": rival_trees(train)}, features=signals)
+    return {"ic": _ics(forecasts["trees"], test)}
 
 
 def cost(setup: Setup, symbols: int) -> Values:
@@ -101,15 +86,8 @@ def cost(setup: Setup, symbols: int) -> Values:
 
 
 FINDINGS = {
-    "together": [
-        Job(fitted, (table, seed), "cuda" if table in LARGE else "cpu") for seed in SEEDS for table in TABLES
-    ],
-    "joins": [
-        Job(lightgbm, (table, n, h))
-        for table, count in TABLES.items()
-        for n in range(count)
-        for h in HORIZONS
-    ],
+    "together": [Job(fitted, (table, seed)) for seed in SEEDS for table in TABLES],
+    "joins": [Job(lightgbm, (table, n)) for table, count in TABLES.items() for n in range(count)],
     "crowds": [Job(cost, (count,), timed=True, simulated=True) for count in COUNTS],
 }
 
@@ -120,10 +98,7 @@ def together_table(together: Finding, joins: Finding) -> str:
     for name, way in (("**`together=True`**", "together"), ("pooled", "pooled")):
         ics = ([together.mean(way, "fitted", table, seed) for seed in SEEDS] for table in TABLES)
         lines.append([name, *(" / ".join(map(cell, each)) for each in ics)])
-    trees = (
-        np.mean([joins.mean("ic", "lightgbm", table, n, h) for n in range(TABLES[table]) for h in HORIZONS])
-        for table in TABLES
-    )
+    trees = (np.mean([joins.mean("ic", "lightgbm", name, n) for n in range(TABLES[name])]) for name in TABLES)
     lines.append(["LightGBM with joins", *(cell(float(ic)) for ic in trees)])
     return markdown_table(["test IC", *(f">{table}" for table in TABLES)], lines)
 
