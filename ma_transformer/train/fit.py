@@ -40,7 +40,7 @@ from .task import Task
 from .together import check_together, fit_market
 from .trainer import join_processes, process_rank
 
-# %% ../../nbs/train/550_fit.ipynb #c8
+# %% ../../nbs/train/550_fit.ipynb #b669805e
 @contextmanager
 def _usual_torch() -> Iterator[None]:
     "Gradients and float32, whatever the caller has set."
@@ -53,12 +53,30 @@ def _usual_torch() -> Iterator[None]:
         torch.set_default_dtype(dtype)
 
 
+class _CellOutput:
+    "A file for tqdm that redraws one output of a notebook's cell. Jupyter would draw stderr in red."
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self.output = sys.modules["IPython.display"].display({"text/plain": ""}, raw=True, display_id=True)
+
+    def write(self, text: str) -> None:
+        if line := text.strip():
+            self.output.update({"text/plain": line}, raw=True)
+
+
 def _progress_bar(progress: bool | None) -> Any:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    in_notebook = hasattr(shell, "kernel")
     if progress is None:
-        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-        progress = hasattr(shell, "kernel") or sys.stderr.isatty()
-    shape = "fit {percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}{postfix}"
-    return tqdm(total=1.0, bar_format=shape, disable=not progress or process_rank()[0] > 0)
+        progress = in_notebook or sys.stderr.isatty()
+    shown = progress and process_rank()[0] == 0
+    file: Any = _CellOutput() if shown and in_notebook else sys.stderr
+    # A notebook stores the last frame, which should be the same on every run.
+    clock = "{remaining} left" if in_notebook else "{elapsed}<{remaining}"
+    shape = "fit {percentage:3.0f}%|{bar:20}| " + clock + "{postfix}"
+    return tqdm(total=1.0, bar_format=shape, file=file, disable=not shown)
 
 
 def _machinery(device: torch.device, config: ModelConfig, network: Network) -> dict[str, Any]:
