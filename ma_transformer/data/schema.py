@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['BOOK_FIELDS', 'TRADE_COLUMNS', 'SIMULATED', 'UNITS', 'DAY', 'SESSION_GAP', 'MAX_MAGNITUDE', 'Floats', 'book_columns',
            'book_levels', 'empty_value', 'time_ns', 'utc_times', 'mid_price', 'run_starts', 'run_slices', 'latest',
-           'session_starts', 'to_pandas', 'is_simulated', 'check_ticks']
+           'session_starts', 'to_pandas', 'is_simulated', 'counted', 'check_ticks']
 
 # %% ../../nbs/data/200_schema.ipynb #e2a3c21b
 import re
@@ -105,10 +105,15 @@ def is_simulated(ticks: Any) -> bool:
     symbols = ticks["symbol"].unique() if isinstance(ticks, pd.DataFrame) else ticks.symbols
     return any(str(symbol).startswith(SIMULATED) for symbol in symbols)
 
-# %% ../../nbs/data/200_schema.ipynb #c9
+# %% ../../nbs/data/200_schema.ipynb #61d02635
+def counted(count: int | np.integer[Any], noun: str) -> str:
+    'A count with its noun: "1 row", "2,000 rows".'
+    return f"{count:,} {noun}{'s' * int(count != 1)}"
+
+# %% ../../nbs/data/200_schema.ipynb #523a21e3
 def _refuse(wrong: NDArray[np.bool_], name: str, problem: str) -> None:
     if wrong.any():
-        raise ValueError(f"{name}: {problem} at row {wrong.argmax():,} ({wrong.sum():,} such rows)")
+        raise ValueError(f"{name}: {problem} at row {wrong.argmax():,} ({counted(wrong.sum(), 'such row')})")
 
 
 def _checked_numbers(column: "pd.Series[Any]", name: str) -> NDArray[Any]:

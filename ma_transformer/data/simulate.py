@@ -5,9 +5,9 @@
 # %% auto #0
 __all__ = ['simulate_chunks', 'simulate_ticks', 'has_best_forecast', 'best_forecast', 'best_score']
 
-# %% ../../nbs/data/204_simulate.ipynb #5a116ca7
-import os
+# %% ../../nbs/data/204_simulate.ipynb #72f72e82
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..checks import check_count, check_number, duration_ns
+from ..checks import check_count, check_memory, check_number, duration_ns
 from .horizons import check_horizons, horizon_of, price_change
 from ma_transformer.data.schema import (
     DAY,
@@ -72,7 +72,7 @@ def _episodes(rng: np.random.Generator, levels: int, signal: float, count: int) 
         "trade_side": (odd_lot * rng.choice([-1, 1], n)).astype(np.int8),
     }
 
-# %% ../../nbs/data/204_simulate.ipynb #c5
+# %% ../../nbs/data/204_simulate.ipynb #598fdc67
 def _session(
     rng: np.random.Generator,
     rows: int,
@@ -112,7 +112,7 @@ def _session(
         start, cents, was_wide = columns["time"][-1], inner_bid[-1], wide[-1]
         move, queues = drawn["moves"][-1], sizes[:2, -1:]
 
-
+# %% ../../nbs/data/204_simulate.ipynb #d8ffdb2c
 def _check_leads(lead: Any, symbols: int) -> list[int]:
     "How late each follower is, in nanoseconds."
     if lead is None:
@@ -151,7 +151,7 @@ def _following(
         times, cents = times[at[-1] :], cents[at[-1] :]
         yield columns
 
-# %% ../../nbs/data/204_simulate.ipynb #9ecd538d
+# %% ../../nbs/data/204_simulate.ipynb #01503adf
 def simulate_chunks(
     n: int = 200_000,
     seed: int = 0,
@@ -161,7 +161,7 @@ def simulate_chunks(
     sessions: int = 1,
     symbols: int = 1,
     levels: int = 5,
-    lead: str | Sequence[str] | None = None,
+    lead: str | timedelta | Sequence[str | timedelta] | None = None,
 ) -> Iterator[pd.DataFrame]:
     """The rows of `simulate_ticks`, as tables of about 80,000 rows. Give it to `convert_ticks` for any size.
 
@@ -207,7 +207,7 @@ def simulate_chunks(
 
     return chunks()
 
-# %% ../../nbs/data/204_simulate.ipynb #c6
+# %% ../../nbs/data/204_simulate.ipynb #250ceebf
 def simulate_ticks(
     n: int = 200_000,
     seed: int = 0,
@@ -217,43 +217,47 @@ def simulate_ticks(
     sessions: int = 1,
     symbols: int = 1,
     levels: int = 5,
-    lead: str | Sequence[str] | None = None,
+    lead: str | timedelta | Sequence[str | timedelta] | None = None,
 ) -> pd.DataFrame:
-    """A tick table from a simulated market. The same arguments give the same table.
+    """Simulate a market with a planted signal. The same arguments give the same table.
 
     Parameters
     ----------
     n
-        Rows in all.
+        The number of ticks, over all symbols and sessions.
     seed
-        Of the random numbers.
+        The seed of the random numbers.
     signal
         How closely the price follows the order flow, from 0 to 1. With 0, a symbol's own past says nothing.
     lag
         The price follows the order flow this many ticks late.
     sessions
-        For each symbol, on separate days.
+        The number of sessions of each symbol, on separate days.
     symbols
-        How many. They are priced near 100, 200 and so on, and tick about ten times a second.
+        The number of symbols. They are priced near 100, 200 and so on, in steps of 0.01, and tick about ten
+        times a second.
     levels
-        Of the book.
+        The number of levels of the book, up to 100.
     lead
         A time such as "2s": every other symbol repeats the first one's moves that much later, on top of its
         own. A list gives each follower its own delay. All symbols then keep the same hours. By default they
         are independent.
+
+    Returns
+    -------
+    DataFrame
+        A tick table: `time` (UTC), `session`, `symbol` ("SIMULATED-0" and so on), `bid_px_00`, `ask_px_00`,
+        `bid_sz_00` and `ask_sz_00` for each level, then `trade_px`, `trade_sz` and `trade_side`.
     """
     chunks = simulate_chunks(
         n, seed, signal=signal, lag=lag, sessions=sessions, symbols=symbols, levels=levels, lead=lead
     )
     needed = 2 * 8 * (4 * levels + 4) * n  # the chunks, and the table that joins them
-    if needed > os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"):
-        raise ValueError(
-            f"n: {n:,} ticks need {needed / 2**30:,.0f} GiB, which is more memory than this computer has; "
-            "ask for fewer, or give ma_transformer.data.simulate.simulate_chunks(n) to convert_ticks"
-        )
+    advice = "ask for fewer, or give ma_transformer.data.simulate.simulate_chunks(n) to convert_ticks"
+    check_memory(needed, f"n: {n:,} ticks", advice)
     return pd.concat(chunks, ignore_index=True)
 
-# %% ../../nbs/data/204_simulate.ipynb #c10
+# %% ../../nbs/data/204_simulate.ipynb #78012cd0
 def _best_in_session(ticks: pd.DataFrame, horizons: Sequence[int], signal: float, lag: int) -> NDArray[Any]:
     sweep = ticks["trade_sz"].to_numpy() >= _LOT
     now = np.arange(len(ticks))
@@ -274,7 +278,20 @@ def has_best_forecast(ticks: pd.DataFrame) -> bool:
 
 
 def best_forecast(ticks: pd.DataFrame, horizons: Iterable[int] | int = (10, 50, 100)) -> pd.DataFrame:
-    "The expected change of the mid in simulated ticks, given the rows so far: columns h10, h50, ..."
+    """The best possible forecast of simulated ticks: the expected change of the mid, given the rows so far.
+
+    Parameters
+    ----------
+    ticks
+        A table from `simulate_ticks` without `lead`, or a slice of one.
+    horizons
+        How far ahead to forecast, in ticks.
+
+    Returns
+    -------
+    DataFrame
+        On the index of `ticks`, a column for each horizon, such as `h10`, in price units.
+    """
     ticks = check_ticks(ticks)
     if not has_best_forecast(ticks):
         raise ValueError(
