@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['check_costs', 'backtest']
 
-# %% ../../nbs/trading/650_backtest.ipynb #9a268805
+# %% ../../nbs/trading/650_backtest.ipynb #ccf30b34
+import datetime
 import math
 import re
 import warnings
@@ -24,6 +25,23 @@ from .notes import looks_like_a_probability
 from .quoting import Quote
 from .replay import NEVER, ByTick, Plan, values_at
 from .results import Backtest, latency_ns
+
+# %% ../../nbs/trading/650_backtest.ipynb #f14a7209
+def check_costs(
+    latency: Any, fee_bps: Any, hold: Any = None, multiplier: Any = 1, fee_per_unit: Any = 0
+) -> dict[str, Any]:
+    "These arguments of `backtest` as a `Plan` takes them."
+    if isinstance(hold, int | np.integer) and not isinstance(hold, np.timedelta64):
+        limits = NEVER, check_count(hold, "hold, as a count of ticks,")
+    else:
+        limits = NEVER if hold is None else duration_ns(hold, "hold"), NEVER
+    return {
+        "latency": latency_ns(latency),
+        "fee": check_number(fee_bps, "fee_bps") / 1e4,
+        "hold": limits,
+        "multiplier": check_number(multiplier, "multiplier", positive=True),
+        "fee_per_unit": check_number(fee_per_unit, "fee_per_unit"),
+    }
 
 # %% ../../nbs/trading/650_backtest.ipynb #cf1da319
 def _by_tick(given: Any, name: str, ticks: pd.DataFrame | TickFolder) -> ByTick:
@@ -68,28 +86,11 @@ def _largest(given: ByTick, name: str, plan: Plan) -> float:
         largest = np.fmax.reduce(values, initial=largest)
     return largest
 
-# %% ../../nbs/trading/650_backtest.ipynb #2ae5708a
+# %% ../../nbs/trading/650_backtest.ipynb #6d2e5313
 _NOT_A_PRICE = (
     "The forecast looks like a probability, not a change of the price, and the default threshold is a "
     "price. Give a threshold in the forecast's own units, such as threshold=0.5."
 )
-
-
-def check_costs(
-    latency: Any, fee_bps: Any, hold: Any = None, multiplier: Any = 1, fee_per_unit: Any = 0
-) -> dict[str, Any]:
-    "These arguments of `backtest` as a `Plan` takes them."
-    if isinstance(hold, int | np.integer) and not isinstance(hold, np.timedelta64):
-        limits = NEVER, check_count(hold, "hold, as a count of ticks,")
-    else:
-        limits = NEVER if hold is None else duration_ns(hold, "hold"), NEVER
-    return {
-        "latency": latency_ns(latency),
-        "fee": check_number(fee_bps, "fee_bps") / 1e4,
-        "hold": limits,
-        "multiplier": check_number(multiplier, "multiplier", positive=True),
-        "fee_per_unit": check_number(fee_per_unit, "fee_per_unit"),
-    }
 
 
 def _remarks(plan: Plan, forecast: Any, size: float) -> list[str]:
@@ -103,59 +104,16 @@ def _remarks(plan: Plan, forecast: Any, size: float) -> list[str]:
         remarks.append(f"Orders of {size:g} are cut to fit a max_position of {plan.policy.max_position:g}.")
     return remarks
 
-# %% ../../nbs/trading/650_backtest.ipynb #0faa2ee2
-def backtest(
-    forecast: "pd.Series[float] | str",
-    ticks: pd.DataFrame | TickFolder,
-    *,
-    latency: str | pd.Timedelta | Literal[0],
-    fee_bps: float,
-    threshold: "float | pd.Series[float] | Mapping[str, float] | str | None" = None,
-    size: "float | pd.Series[float] | Mapping[str, float] | str" = 1,
-    policy: Quote | None = None,
-    hold: str | pd.Timedelta | int | None = None,
-    multiplier: float = 1,
-    fee_per_unit: float = 0,
-) -> Backtest:
-    """Trade a forecast, by crossing the spread or by quoting.
 
-    Parameters
-    ----------
-    forecast : Series, or the name of a column of the ticks
-        The expected change of the mid, in price units, such as `model.predict(ticks)["h50"]`.
-    ticks : DataFrame, or a handle from `open_ticks`
-        Only the best level and the trades are used. A handle is read a piece at a time.
-    latency : a length of time with its unit, such as "1ms" or a Timedelta; or 0
-        From a tick to the order's arrival. When quoting, the answer takes as long to come back.
-    fee_bps : float
-        The fee in basis points (hundredths of a percent) of each fill's value. Negative for a rebate.
-    threshold : float, Series, dict by symbol, or the name of a column
-        In the forecast's units. Crossing buys above it and sells below its negative; by default it is the
-        spread and two fees. Quoting withdraws the ask above it and the bid below its negative; by default
-        it is half the spread less a fee, and `math.inf` quotes without a forecast.
-    size : float, Series, dict by symbol, or the name of a column
-        In units, such as shares or contracts: the position when crossing, and each order when quoting.
-    policy : Quote, optional
-        Rest orders at the best prices. By default, orders cross the spread.
-    hold : a length of time such as "1s", or a count of ticks
-        When crossing, close a position this long after its last signal. By default it stays open until
-        the opposite signal.
-    multiplier : float
-        What a move of 1 in the price is worth for one unit, such as 50 for the ES future.
-    fee_per_unit : float
-        A further fee for each unit traded, in the quote currency. Negative for a rebate.
-
-    Returns
-    -------
-    Backtest
-        Its `trades`, `net`, `equity`, `stats()`, `markouts()` and `plot()`. Read its `note`.
-    """
+def _plan(
+    forecast: Any, ticks: Any, threshold: Any, size: Any, policy: Any, costs: dict[str, Any]
+) -> tuple[Plan, float]:
+    "The checked arguments, and the largest size."
     columns = [given for given in (forecast, threshold, size) if isinstance(given, str)]
     ticks = best_level(ticks, *columns, *(TRADE_COLUMNS if policy else ()))
-    costs = check_costs(latency, fee_bps, hold, multiplier, fee_per_unit)
     if not isinstance(policy, Quote | None):
         raise TypeError(f"policy must be None, to cross the spread, or mt.Quote(); got {policy!r}")
-    if policy and hold is not None:
+    if policy and costs["hold"] != (NEVER, NEVER):
         raise ValueError("hold is for crossing the spread; leave it out with policy=mt.Quote()")
     plan = Plan(ticks, _by_tick(forecast, "forecast", ticks), policy=policy, **costs)
     plan = replace(plan, size=_setting(size, "size", ticks))
@@ -167,5 +125,69 @@ def backtest(
     if threshold is not None:
         plan = replace(plan, threshold=(limit := _setting(threshold, "threshold", ticks)))
         _largest(limit, "threshold", plan)
-    largest = _largest(plan.size, "size", plan)
+    return plan, _largest(plan.size, "size", plan)
+
+# %% ../../nbs/trading/650_backtest.ipynb #50f85f28
+def backtest(
+    forecast: "pd.Series[float] | str",
+    ticks: pd.DataFrame | TickFolder,
+    *,
+    latency: str | datetime.timedelta | Literal[0],
+    fee_bps: float,
+    threshold: "float | pd.Series[float] | Mapping[str, float] | str | None" = None,
+    size: "float | pd.Series[float] | Mapping[str, float] | str" = 1,
+    policy: Quote | None = None,
+    hold: str | datetime.timedelta | int | None = None,
+    multiplier: float = 1,
+    fee_per_unit: float = 0,
+) -> Backtest:
+    """What a forecast would have earned after the spread, fees and latency.
+
+    Parameters
+    ----------
+    forecast : Series, or the name of a column of the ticks
+        The expected change of the mid, in price units, such as `model.predict(ticks)["h50"]`.
+    ticks : DataFrame, or a handle from `open_ticks`
+        Only the best level and the trades are used. A handle is read a piece at a time.
+    latency : str with a unit, such as "250us" or "1ms"; a Timedelta; or 0
+        From a tick to the order's arrival. When quoting, the answer takes as long to come back. A bare
+        number other than 0 is refused.
+    fee_bps : float
+        The fee in basis points of each fill's value. A basis point is 0.01%. Negative for a rebate.
+    threshold : float, Series, dict by symbol, or the name of a column
+        In the forecast's units. Crossing buys above it and sells below its negative; by default it is the
+        spread and two fees. Quoting withdraws the ask above it and the bid below its negative; by default
+        it is half the spread less a fee, and `math.inf` quotes without a forecast.
+    size : float, Series, dict by symbol, or the name of a column
+        In units, such as shares or contracts: the position when crossing, and each order when quoting.
+    policy : Quote, optional
+        Rest orders at the best prices. By default, orders cross the spread.
+    hold : a length of time such as "1s", or an int that counts ticks
+        When crossing, close a position this long after its last signal. By default it stays open until
+        the opposite signal.
+    multiplier : float
+        What a move of 1 in the price is worth for one unit, such as 50 for the ES future.
+    fee_per_unit : float
+        A further fee for each unit traded, in the quote currency. Negative for a rebate.
+
+    Returns
+    -------
+    Backtest
+        Its totals are in the quote currency: `gross` is the profit from mid to mid, `spread_cost` what the
+        fills paid against the mid, `fees` all fees, and `net` is `gross - spread_cost - fees`. Read its
+        `note`, and see `equity`, `stats()`, `markouts()`, `lead()`, `by_latency()` and `plot()`.
+
+        Its `trades` has a row for each fill, under the index of the tick that filled it:
+
+        - `time`, `sent`, `book_time`: when it was filled, when its order left, and the stamp of the book
+          that it met, in UTC.
+        - `session`, `symbol`: as in the ticks.
+        - `quantity`, `position`: the units bought, negative for a sale, and those held afterwards.
+        - `price`, `mid`: in price units. For a resting order, `mid` is that of the book before the fill.
+        - `gross`, `spread_cost`, `fees`: in the quote currency. `gross` runs until the next fill.
+        - `passive`: whether the order was resting in the book.
+        - `order`: the order's number, or -1 for the fill that closes a session.
+    """
+    costs = check_costs(latency, fee_bps, hold, multiplier, fee_per_unit)
+    plan, largest = _plan(forecast, ticks, threshold, size, policy, costs)
     return Backtest(plan, _remarks(plan, forecast, largest))

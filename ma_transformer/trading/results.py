@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['LATENCIES', 'latency_ns', 'Backtest', 'draw_equity']
 
-# %% ../../nbs/trading/662_results.ipynb #f977ea7d
+# %% ../../nbs/trading/662_results.ipynb #8429a594
 import html
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -25,15 +26,22 @@ from .statistics import markout_line, median_holding, risk, total_interval
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/trading/662_results.ipynb #d68ce19f
+# %% ../../nbs/trading/662_results.ipynb #9efaa97c
 LATENCIES = ("0ms", "100us", "1ms", "10ms", "100ms", "1s")
 
 
 def latency_ns(latency: Any) -> int:
-    "A length of time, or 0 without a unit."
-    return 0 if set(str(latency)) in ({"0"}, {"0", "."}) else duration_ns(latency, "latency", zero=True)
+    "A length of time in nanoseconds. Only 0 may come without a unit."
+    if not re.fullmatch(r"\d+\.?\d*|\.\d+", text := str(latency)):
+        return duration_ns(latency, "latency", zero=True)
+    if float(text):
+        raise ValueError(
+            f'latency must be a length of time with its unit (ns, us, ms or s), such as "{text}us" or '
+            f'"{text}ms"; got {latency!r}'
+        )
+    return 0
 
-
+# %% ../../nbs/trading/662_results.ipynb #1a613ba3
 def _summary(trades: pd.DataFrame) -> dict[str, float]:
     gross, spread_cost, fees = (float(trades[name].sum()) for name in ("gross", "spread_cost", "fees"))
     net = gross - spread_cost - fees
@@ -102,10 +110,15 @@ class _Fills:
     def _repr_html_(self) -> str:
         return pd.DataFrame([self.summary()]).to_html(index=False) + f"<p>{html.escape(self.note)}</p>"
 
-# %% ../../nbs/trading/662_results.ipynb #8e93c095
+# %% ../../nbs/trading/662_results.ipynb #4323047c
 class _Statistics(_Fills):
     def stats(self, by: str | None = None) -> Any:
-        """The figures that a desk reads, as a Series; with `by="symbol"`, a DataFrame with a row for each.
+        """Profit, volume, positions, drawdown and the Sharpe ratio, as a Series.
+
+        Parameters
+        ----------
+        by : None or "symbol"
+            With "symbol", the result is a DataFrame with a row for each.
 
         Returns
         -------
@@ -146,6 +159,8 @@ class _Statistics(_Fills):
             **risk(changes, sessions),
         }
 
+# %% ../../nbs/trading/662_results.ipynb #5b5a1123
+class _Markouts(_Statistics):
     def markouts(
         self, horizons: Sequence[Any] = ("100ms", "1s", "10s"), by: str | None = None
     ) -> pd.DataFrame:
@@ -160,9 +175,10 @@ class _Statistics(_Fills):
 
         Returns
         -------
-        A row for each horizon. `markout` is the mean for a unit, in price units, and `markout_low` to
-        `markout_high` its 95% interval. `bps` is the same in basis points of the value traded. `fills`
-        counts those used: not the ones that close a session, or that it ends too soon after.
+        DataFrame
+            A row for each horizon. `markout` is the mean for a unit, in price units, and `markout_low` to
+            `markout_high` its 95% interval. `bps` is the same in basis points of the value traded. `fills`
+            counts those used: not the ones that close a session, or that it ends too soon after.
         """
         horizons = [horizons] if np.ndim(horizons) == 0 else list(horizons)
         spans = [duration_ns(horizon, "a markout's horizon") for horizon in horizons]
@@ -177,19 +193,44 @@ class _Statistics(_Fills):
         table = pd.DataFrame(lines, columns=columns).set_index(columns[:2])
         return table if by else table.droplevel("symbol")
 
-# %% ../../nbs/trading/662_results.ipynb #05a64697
-class Backtest(_Statistics):
+# %% ../../nbs/trading/662_results.ipynb #81a33e49
+class _Leads(_Markouts):
+    def lead(self, other: "Backtest", by: str | None = None) -> Any:
+        """How much more this earned than another backtest, and whether that is more than noise.
+
+        Parameters
+        ----------
+        other : Backtest
+            Of the same ticks.
+        by : None or "symbol"
+            With "symbol", the result is a DataFrame with a row for each.
+
+        Returns
+        -------
+        Series
+            `lead` is the difference of the nets, in the quote currency. `lead_low` to `lead_high` is its
+            95% interval from a paired block bootstrap, or NaN if neither backtest has 40 fills.
+        """
+        same = ["row", "first", "last"]
+        if not isinstance(other, Backtest) or not self._sessions[same].equals(other._sessions[same]):
+            raise ValueError("other must be a backtest of the same ticks")
+        changes = pd.concat([self._profits, other._profits.assign(profit=-other._profits["profit"])])
+
+        def figures(sessions: pd.DataFrame) -> dict[str, float]:
+            busier = max(_of(sessions, self.trades), _of(sessions, other.trades), key=len)
+            interval = total_interval(_of(sessions, changes), busier)
+            return dict(zip(("lead", "lead_low", "lead_high"), interval, strict=True))
+
+        return self._by(by, figures)
+
+# %% ../../nbs/trading/662_results.ipynb #ab71cc2f
+class Backtest(_Leads):
     """What `backtest` returns. Money is in the quote currency, times the contract's multiplier.
 
     Attributes
     ----------
     trades : DataFrame
-        A row for each fill, under the index of the tick that filled it. `time` is when it happened, `sent`
-        when its order left, and `book_time` the stamp of the book that it met. `quantity` is negative for a
-        sale, and `position` is what is held afterwards. `mid` is that of the book which it met, or for a
-        resting order (`passive`) the one before. `gross` is the position's profit until the next fill.
-        `order` numbers the orders, and is -1 for the fill that closes a session. The others are `session`,
-        `symbol`, `price`, `spread_cost` and `fees`.
+        A row for each fill. `backtest` explains its columns.
     note : str
         Why there was no trade, which quotes were bad, and what had to be assumed.
     """
@@ -205,36 +246,31 @@ class Backtest(_Statistics):
         times = utc_times(changes.index.to_numpy(np.int64)).rename("time")
         return pd.Series(changes.to_numpy().cumsum(), times, name="equity")
 
-    def lead(self, other: "Backtest", by: str | None = None) -> Any:
-        """How much more this earned than `other`, a backtest of the same ticks.
+    def by_latency(self, latencies: Sequence[Any] = LATENCIES) -> pd.DataFrame:
+        """The same backtest again at other latencies.
 
-        With `by="symbol"`, the result is a DataFrame with a row for each, and otherwise a Series.
+        Parameters
+        ----------
+        latencies : lengths of time, such as "1ms"
+            Each takes the place of the backtest's `latency` in turn.
 
         Returns
         -------
-        `lead`, the difference of the nets, and `lead_low` to `lead_high`, its 95% interval from a paired
-        block bootstrap. The interval is NaN if neither has 40 fills.
+        DataFrame
+            A row for each latency, with the figures of `summary`.
         """
-        same = ["row", "first", "last"]
-        if not isinstance(other, Backtest) or not self._sessions[same].equals(other._sessions[same]):
-            raise ValueError("other must be a backtest of the same ticks")
-        changes = pd.concat([self._profits, other._profits.assign(profit=-other._profits["profit"])])
-
-        def figures(sessions: pd.DataFrame) -> dict[str, float]:
-            busier = max(_of(sessions, self.trades), _of(sessions, other.trades), key=len)
-            interval = total_interval(_of(sessions, changes), busier)
-            return dict(zip(("lead", "lead_low", "lead_high"), interval, strict=True))
-
-        return self._by(by, figures)
-
-    def by_latency(self, latencies: Sequence[Any] = LATENCIES) -> pd.DataFrame:
-        'The `summary` of the same backtest at each of `latencies`, which are lengths of time such as "1ms".'
         latencies = [latencies] if np.ndim(latencies) == 0 else latencies
         lines = [_summary(replay(replace(self._plan, latency=latency_ns(each)))[0]) for each in latencies]
         return pd.DataFrame(lines, pd.Index(map(str, latencies), name="latency"))
 
     def plot(self, axes: "Sequence[Axes] | None" = None) -> "Sequence[Axes]":
-        "Draw the equity against time, and the profit against latency, on two `axes` or a new figure."
+        """Draw the equity against time, and the gross and net profit against latency.
+
+        Parameters
+        ----------
+        axes : two matplotlib Axes, optional
+            Where to draw; by default, a new figure. They are returned.
+        """
         from matplotlib import pyplot
 
         if axes is None:
