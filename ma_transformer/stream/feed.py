@@ -18,7 +18,7 @@ from ..engine import ma_core
 from ..model.bundle import Bundle
 from .served import MAX_CACHE, Served, pack
 
-# %% ../../nbs/stream/705_feed.ipynb #7fbd04ef
+# %% ../../nbs/stream/705_feed.ipynb #acbae501
 Values = NDArray[np.float64]
 _BOOK_SIDES: dict[Any, int] = {"bid": 1, "buy": 1, 1: 1, "ask": -1, "sell": -1, -1: -1}
 _SIDES = _BOOK_SIDES | {None: 0, 0: 0, "unknown": 0}
@@ -32,7 +32,7 @@ def _code(value: Any, name: str, codes: dict[Any, int]) -> int:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, codes))}; got {value!r}") from None
 
 
-class _BookMessages(Served[ma_core._Feed]):
+class _OrderMessages(Served[ma_core._Feed]):
     def order(
         self,
         time_ns: int,
@@ -74,6 +74,44 @@ class _BookMessages(Served[ma_core._Feed]):
         sign = _code(side, "side", _SIDES if action == "cancel" else _BOOK_SIDES)
         return self._engine.order(time_ns, symbol, kind, order_id, sign, price, size, last)
 
+# %% ../../nbs/stream/705_feed.ipynb #0fc161d2
+class _TradeMessages(Served[ma_core._Feed]):
+    def trade(
+        self,
+        time_ns: int,
+        symbol: str,
+        side: str | int | None,
+        price: float,
+        size: float,
+        *,
+        last: bool = True,
+    ) -> Values | None:
+        """A trade, which leaves the book as it is.
+
+        An event's trades become one, with their total size at their mean price.
+
+        Parameters
+        ----------
+        time_ns : int
+            Nanoseconds since 1970 in UTC.
+        symbol : str
+            What was traded.
+        side : {"buy", "sell", None}
+            Who took liquidity; also 1, -1 and 0.
+        price, size : float
+            In the units of the training ticks.
+        last : bool
+            Whether this message completes its symbol's event.
+
+        Returns
+        -------
+        ndarray or None
+            The forecast in the order of `outputs`, or None unless the event is complete.
+        """
+        return self._engine.trade(time_ns, symbol, _code(side, "side", _SIDES), price, size, last)
+
+# %% ../../nbs/stream/705_feed.ipynb #dedfaa40
+class _LevelMessages(Served[ma_core._Feed]):
     def level(
         self,
         time_ns: int,
@@ -85,19 +123,51 @@ class _BookMessages(Served[ma_core._Feed]):
         last: bool = True,
         snapshot: bool = False,
     ) -> Values | None:
-        """The total size at one price changes. The other arguments and the result are those of `order`.
+        """The total size at one price changes.
 
         Parameters
         ----------
-        size : float
-            The new total; 0 removes the level.
+        time_ns : int
+            Nanoseconds since 1970 in UTC.
+        symbol : str
+            Whose book it is.
+        side : {"bid", "ask"}
+            Also "buy" or 1, and "sell" or -1.
+        price, size : float
+            In the units of the training ticks. `size` is the new total, and 0 removes the level.
+        last : bool
+            Whether this message completes its symbol's event.
         snapshot : bool
             Whether the level is part of a snapshot. The first of a run with one stamp empties the book.
+
+        Returns
+        -------
+        ndarray or None
+            The forecast in the order of `outputs`, or None unless the event is complete.
         """
         sign = _code(side, "side", _BOOK_SIDES)
         return self._engine.level(time_ns, symbol, sign, price, size, last, snapshot)
 
-# %% ../../nbs/stream/705_feed.ipynb #845c27a7
+    def clear(self, time_ns: int, symbol: str, *, last: bool = True) -> Values | None:
+        """The book is emptied.
+
+        Parameters
+        ----------
+        time_ns : int
+            Nanoseconds since 1970 in UTC.
+        symbol : str
+            Whose book it is.
+        last : bool
+            Whether this message completes its symbol's event.
+
+        Returns
+        -------
+        ndarray or None
+            The forecast in the order of `outputs`, or None unless the event is complete.
+        """
+        return self._engine.clear(time_ns, symbol, last)
+
+# %% ../../nbs/stream/705_feed.ipynb #d58a9964
 class _QuoteMessages(Served[ma_core._Feed]):
     def quote(
         self,
@@ -109,51 +179,51 @@ class _QuoteMessages(Served[ma_core._Feed]):
         *,
         last: bool = True,
     ) -> Values | None:
-        """A new best price replaces its side. The other arguments and the result are those of `order`.
+        """A new best price replaces its side of the book.
 
         Parameters
         ----------
+        time_ns : int
+            Nanoseconds since 1970 in UTC.
+        symbol : str
+            Whose book it is.
+        side : {"bid", "ask"}
+            Also "buy" or 1, and "sell" or -1.
         price, size : float or None
-            Without a price the side is empty. A feed that has no sizes leaves `size` out.
+            In the units of the training ticks. Without a price the side is empty. A feed that has no sizes
+            leaves `size` out.
+        last : bool
+            Whether this message completes its symbol's event.
+
+        Returns
+        -------
+        ndarray or None
+            The forecast in the order of `outputs`, or None unless the event is complete.
         """
         return self._engine.quote(time_ns, symbol, _code(side, "side", _BOOK_SIDES), price, size, last)
 
     def book(self, time_ns: int, symbol: str, values: ArrayLike, *, last: bool = True) -> Values | None:
-        """The whole book is replaced. The other arguments and the result are those of `order`.
+        """The whole book is replaced.
 
         Parameters
         ----------
+        time_ns : int
+            Nanoseconds since 1970 in UTC.
+        symbol : str
+            Whose book it is.
         values : array_like
             Bid price, ask price, bid size and ask size of the best level, then of each deeper one.
+        last : bool
+            Whether this message completes its symbol's event.
+
+        Returns
+        -------
+        ndarray or None
+            The forecast in the order of `outputs`, or None unless the event is complete.
         """
         return self._engine.book(time_ns, symbol, values, last)
 
-    def trade(
-        self,
-        time_ns: int,
-        symbol: str,
-        side: str | int | None,
-        price: float,
-        size: float,
-        *,
-        last: bool = True,
-    ) -> Values | None:
-        """A trade, which leaves the book as it is. The other arguments and the result are those of `order`.
-
-        An event's trades become one, with their total size at their mean price.
-
-        Parameters
-        ----------
-        side : {"buy", "sell", None}
-            Who took liquidity; also 1, -1 and 0.
-        """
-        return self._engine.trade(time_ns, symbol, _code(side, "side", _SIDES), price, size, last)
-
-    def clear(self, time_ns: int, symbol: str, *, last: bool = True) -> Values | None:
-        "The book is emptied. The arguments and the result are those of `order`."
-        return self._engine.clear(time_ns, symbol, last)
-
-# %% ../../nbs/stream/705_feed.ipynb #d9f7f801
+# %% ../../nbs/stream/705_feed.ipynb #10f111fb
 class Event(NamedTuple):
     "A completed event: its time in nanoseconds, its symbol, and the forecast after it."
 
@@ -197,12 +267,26 @@ class _Events(Served[ma_core._Feed]):
         channel = check_count(channel, "channel", 0, 2**31 - 1)
         return self._engine.in_sequence(check_count(number, "number", 0), channel)
 
+# %% ../../nbs/stream/705_feed.ipynb #9429942f
+class _Sessions(Served[ma_core._Feed]):
     def halt(self, symbol: str) -> None:
-        "Trading in `symbol` stops: its next event starts a session. The book is kept."
+        """Trading stops: the symbol's next event starts a session. Its book is kept.
+
+        Parameters
+        ----------
+        symbol : str
+            The one that is halted.
+        """
         self._engine.halt(symbol)
 
     def resume(self, symbol: str) -> None:
-        "Trading in a halted `symbol` goes on: its next event starts a session."
+        """Trading goes on after a halt: the symbol's next event starts a session.
+
+        Parameters
+        ----------
+        symbol : str
+            The one that was halted.
+        """
         self._engine.resume(symbol)
 
     def set(self, symbol: str, column: str, value: float | None) -> None:
@@ -251,8 +335,8 @@ class _Records(Served[ma_core._Feed]):
                     self._engine.name_instrument(int(number), symbol)
         return None
 
-# %% ../../nbs/stream/705_feed.ipynb #e1806ce4
-class Feed(_Records, _BookMessages, _QuoteMessages, _Events):
+# %% ../../nbs/stream/705_feed.ipynb #b33a2ef0
+class Feed(_Records, _OrderMessages, _TradeMessages, _LevelMessages, _QuoteMessages, _Events, _Sessions):
     """The books of any number of symbols, and a model run after each of their events.
 
     `model.feed()` makes one, and explains the arguments. It is for one thread. A bad message raises
@@ -289,11 +373,23 @@ class Feed(_Records, _BookMessages, _QuoteMessages, _Events):
         return self._engine.counts()
 
     def warm(self, symbol: str) -> bool:
-        "Whether the session of `symbol` is as long as the model remembers, as `Stream.warm`."
+        """Whether a symbol's session is as long as the model remembers, as `Stream.warm`.
+
+        Parameters
+        ----------
+        symbol : str
+            One of `symbols`.
+        """
         return self._engine.warm(symbol)
 
     def tick(self, symbol: str) -> "pd.Series[float]":
-        "What the model was handed at the last event of `symbol`, by the columns of a tick table."
+        """What the model was handed at a symbol's last event, by the columns of a tick table.
+
+        Parameters
+        ----------
+        symbol : str
+            One of `symbols`.
+        """
         return pd.Series(self._engine.tick(symbol), self._engine.columns(symbol), name=symbol)
 
     def health(self, now_ns: int | None = None) -> pd.DataFrame:

@@ -25,11 +25,101 @@ from ..model.bundle import Bundle
 from ..model.inference import NO_SIZES, lacks_sizes
 from .served import MAX_CACHE, Served, pack
 
-# %% ../../nbs/stream/700_live.ipynb #72218ca5
+# %% ../../nbs/stream/700_live.ipynb #d6c2749e
 _UNNAMED = (
     "this model pooled several symbols, and takes these ticks for the average one's; to get what predict "
     "gives, name theirs, as in model.stream(symbol=...)"
 )
+
+
+def _judged_sizes(values: ArrayLike) -> bool:
+    "Warn if a tick that the engine took has prices and no sizes. False if a side is empty: ask again."
+    bid, ask, bid_size, ask_size = np.asarray(values, np.float64)[: len(BOOK_FIELDS)]
+    if np.isnan(bid + ask):
+        return False
+    if not (bid_size > 0 or ask_size > 0):
+        warnings.warn(NO_SIZES, stacklevel=3)
+    return True
+
+# %% ../../nbs/stream/700_live.ipynb #2091b3e9
+class _Pushing(Served[ma_core._Stream]):
+    _make: Any = ma_core._Stream
+
+    def __init__(
+        self,
+        model: Bundle,
+        *,
+        weights: str = "float32",
+        max_cache: int = MAX_CACHE,
+        max_gap: str | datetime.timedelta | None = None,
+        swap_ticks: int = 0,
+        symbol: str | None = None,
+    ) -> None:
+        super().__init__(
+            pack(model, weights),
+            self._make,
+            check_count(max_cache, "max_cache", 1, 2**24),
+            2**63 - 1 if max_gap is None else duration_ns(max_gap, "max_gap"),
+            check_count(swap_ticks, "swap_ticks", 0, MAX_CACHE),
+        )
+        self._features, self._check_sizes = model.features, model.features.sizes
+        self._unnamed = bool(model.features.symbols)
+        if symbol is not None:
+            self._name(symbol)
+
+    @property
+    def ticks(self) -> int:
+        "How many ticks this session has had."
+        return self._engine.ticks()
+
+    def _name(self, symbol: str | None) -> None:
+        if symbol is None:
+            if not self._engine.symbol():
+                warnings.warn(_UNNAMED, stacklevel=3)
+        elif not isinstance(symbol, str):
+            raise TypeError(f"symbol must be a name, not {type(symbol).__name__}")
+        elif (earlier := self._engine.symbol()) != symbol:
+            if earlier and self.ticks:
+                raise ValueError(
+                    f"this stream is in a session of {earlier!r}, not {symbol!r}; make a stream for each "
+                    "symbol, or fit with together=True"
+                )
+            self._engine.set_symbol(symbol)
+        self._unnamed = False
+
+    def push(self, time_ns: int, values: ArrayLike, symbol: str | None = None) -> NDArray[np.float64]:
+        """The forecast after one more tick, in the order of `outputs`.
+
+        A bad tick, or one that overflows the cache, raises ValueError and leaves the stream as it was.
+
+        Parameters
+        ----------
+        time_ns : int
+            Nanoseconds since 1970 in UTC, no earlier than the tick before.
+        values : array_like
+            In the order of `columns`. An empty level, or no trade, has price NaN and size 0.
+        symbol : str, optional
+            Whose tick it is, if `model.stream` was not told.
+
+        Returns
+        -------
+        ndarray
+            What `predict` gives for this tick: by default the expected change of the mid at each horizon,
+            in price units. It is NaN while a side of the book is empty.
+        """
+        if self._unnamed or (symbol is not None and symbol != self._engine.symbol()):
+            self._name(symbol)
+        forecast = self._engine.push(time_ns, values)
+        if self._check_sizes:
+            self._check_sizes = not _judged_sizes(values)
+        return forecast
+
+    def reset(self) -> None:
+        "Start a new session."
+        self._engine.reset()
+        self._check_sizes = self._features.sizes
+
+# %% ../../nbs/stream/700_live.ipynb #87749608
 _TABLE = 2**15  # ticks between chances to interrupt a replay
 
 
@@ -59,17 +149,46 @@ def _replayed(
         yield pd.DataFrame(forecast, table.index, engine.outputs()), took
 
 
-def _judged_sizes(values: ArrayLike) -> bool:
-    "Warn if a tick that the engine took has prices and no sizes. False if a side is empty: ask again."
-    bid, ask, bid_size, ask_size = np.asarray(values, np.float64)[: len(BOOK_FIELDS)]
-    if np.isnan(bid + ask):
-        return False
-    if not (bid_size > 0 or ask_size > 0):
-        warnings.warn(NO_SIZES, stacklevel=3)
-    return True
+class _Replaying(_Pushing):
+    def replay(self, ticks: pd.DataFrame | TickFolder, *, resume: bool = False) -> pd.DataFrame:
+        """Push every row, and give what `model.predict(ticks)` gives. Other threads run meanwhile.
 
-# %% ../../nbs/stream/700_live.ipynb #665215ba
-class _StreamState(Served[ma_core._Stream]):
+        The stream is left after the last row or, if one is refused, after the last that it took.
+
+        Parameters
+        ----------
+        ticks : DataFrame or TickFolder
+            Each of its sessions starts afresh.
+        resume : bool
+            Whether the first one carries on from the ticks that came before.
+
+        Returns
+        -------
+        DataFrame
+            A column for each of `outputs`, on the index of `ticks`.
+        """
+        forecast = pd.concat(part for part, _ in _replayed(self._engine, self._features, ticks, resume))
+        forecast.attrs = dict(self._model.attrs)
+        return forecast
+
+    def latencies(self, ticks: pd.DataFrame | TickFolder) -> NDArray[np.float64]:
+        """Replay ticks, and give the microseconds that each push took inside the engine.
+
+        Parameters
+        ----------
+        ticks : DataFrame or TickFolder
+            Each of its sessions starts afresh.
+        """
+        parts = _replayed(self._engine, self._features, ticks, resume=False, timed=True)
+        return np.concatenate([took for _, took in parts]) / 1e3
+
+# %% ../../nbs/stream/700_live.ipynb #51e0e48c
+class Stream(_Replaying):
+    """One symbol's ticks through a model, one at a time. It is for one thread.
+
+    `model.stream()` makes one, and explains the arguments.
+    """
+
     @property
     def warm(self) -> bool:
         """Whether the session is as long as the model remembers: by default 8,319 ticks and two minutes.
@@ -113,104 +232,6 @@ class _StreamState(Served[ma_core._Stream]):
     def columns(self) -> list[str]:
         "The tick columns that `push` takes, in order. The user's own features come last."
         return self._engine.columns()
-
-    @property
-    def ticks(self) -> int:
-        "How many ticks this session has had."
-        return self._engine.ticks()
-
-# %% ../../nbs/stream/700_live.ipynb #a2937786
-class Stream(_StreamState):
-    """One symbol's ticks through a model, one at a time. It is for one thread.
-
-    `model.stream()` makes one, and explains the arguments.
-    """
-
-    _make: Any = ma_core._Stream
-
-    def __init__(
-        self,
-        model: Bundle,
-        *,
-        weights: str = "float32",
-        max_cache: int = MAX_CACHE,
-        max_gap: str | datetime.timedelta | None = None,
-        swap_ticks: int = 0,
-        symbol: str | None = None,
-    ) -> None:
-        super().__init__(
-            pack(model, weights),
-            self._make,
-            check_count(max_cache, "max_cache", 1, 2**24),
-            2**63 - 1 if max_gap is None else duration_ns(max_gap, "max_gap"),
-            check_count(swap_ticks, "swap_ticks", 0, MAX_CACHE),
-        )
-        self._features, self._check_sizes = model.features, model.features.sizes
-        self._unnamed = bool(model.features.symbols)
-        if symbol is not None:
-            self._name(symbol)
-
-    def _name(self, symbol: str | None) -> None:
-        if symbol is None:
-            if not self._engine.symbol():
-                warnings.warn(_UNNAMED, stacklevel=3)
-        elif not isinstance(symbol, str):
-            raise TypeError(f"symbol must be a name, not {type(symbol).__name__}")
-        elif (earlier := self._engine.symbol()) != symbol:
-            if earlier and self.ticks:
-                raise ValueError(
-                    f"this stream is in a session of {earlier!r}, not {symbol!r}; make a stream for each "
-                    "symbol, or fit with together=True"
-                )
-            self._engine.set_symbol(symbol)
-        self._unnamed = False
-
-    def push(self, time_ns: int, values: ArrayLike, symbol: str | None = None) -> NDArray[np.float64]:
-        """The forecast after one more tick, in the order of `outputs`.
-
-        A bad tick, or one that overflows the cache, raises ValueError and leaves the stream as it was.
-
-        Parameters
-        ----------
-        time_ns : int
-            Nanoseconds since 1970 in UTC, no earlier than the tick before.
-        values : array_like
-            In the order of `columns`. An empty level, or no trade, has price NaN and size 0.
-        symbol : str, optional
-            Whose tick it is, if `model.stream` was not told.
-        """
-        if self._unnamed or (symbol is not None and symbol != self._engine.symbol()):
-            self._name(symbol)
-        forecast = self._engine.push(time_ns, values)
-        if self._check_sizes:
-            self._check_sizes = not _judged_sizes(values)
-        return forecast
-
-    def reset(self) -> None:
-        "Start a new session."
-        self._engine.reset()
-        self._check_sizes = self._features.sizes
-
-    def replay(self, ticks: pd.DataFrame | TickFolder, *, resume: bool = False) -> pd.DataFrame:
-        """Push every row, and give what `model.predict(ticks)` gives. Other threads run meanwhile.
-
-        The stream is left after the last row or, if one is refused, after the last that it took.
-
-        Parameters
-        ----------
-        ticks : DataFrame or TickFolder
-            Each of its sessions starts afresh.
-        resume : bool
-            Whether the first one carries on from the ticks that came before.
-        """
-        forecast = pd.concat(part for part, _ in _replayed(self._engine, self._features, ticks, resume))
-        forecast.attrs = dict(self._model.attrs)
-        return forecast
-
-    def latencies(self, ticks: pd.DataFrame | TickFolder) -> NDArray[np.float64]:
-        "Replay `ticks`, and give the microseconds that each push took inside the engine."
-        parts = _replayed(self._engine, self._features, ticks, resume=False, timed=True)
-        return np.concatenate([took for _, took in parts]) / 1e3
 
     def __repr__(self) -> str:
         return f"<Stream of {', '.join(self.outputs)} {self._model}, {self.ticks:,} ticks>"
