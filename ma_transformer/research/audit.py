@@ -116,10 +116,17 @@ def _moments(result: pd.DataFrame, cuts: int, rng: np.random.Generator) -> list[
     spread = [max(int(share * rows), 1) for share in shares]
     return sorted({*(kept for kept in (1, 16, 256) if kept < least), *spread, *telling[: 4 * cuts]})
 
-# %% ../../nbs/research/615_audit.ipynb #c5
+# %% ../../nbs/research/615_audit.ipynb #3b9ac93c
 @dataclass(frozen=True, eq=False, repr=False)
 class Audit:
-    "`table` has a row for each column: how many earlier values were compared, and how many moved."
+    """What `audit` found. `leaks` lists the columns that see the future.
+
+    Attributes
+    ----------
+    table
+        A row for each column of the subject's result. `compared` counts the earlier values that were
+        compared, and `moved` those that changed when the future did.
+    """
 
     table: pd.DataFrame
 

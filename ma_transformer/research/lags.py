@@ -20,7 +20,7 @@ from ..features.inputs import Featurizer
 from ..forecaster import Forecaster
 from ..model.config import layer_mixers
 
-# %% ../../nbs/research/620_lags.ipynb #c4
+# %% ../../nbs/research/620_lags.ipynb #3d776479
 _ROWS, _QUERIES = 2**15, 128
 
 
@@ -34,7 +34,21 @@ def _mean_weights(layer: MultiheadAttention, h: Tensor, keywords: dict[str, Any]
 
 @torch.no_grad()
 def attention_by_lag(model: Forecaster, ticks: pd.DataFrame) -> pd.DataFrame:
-    "One row for each lag that the pattern shows, and one column for each head, which adds up to 1."
+    """The mean attention weight of each head, by how many ticks back the key lies.
+
+    Parameters
+    ----------
+    model
+        What `fit` or `load` returned.
+    ticks
+        A tick table. The first 32,768 ticks of its longest session are used.
+
+    Returns
+    -------
+    DataFrame
+        A row for each lag that the pattern shows, in ticks, and a column for each head, which adds up to 1.
+        It is empty for a network of your own, or one without attention.
+    """
     if not isinstance(model, Forecaster):
         raise TypeError(f"model must be what fit or load returned, not {type(model).__name__}")
     if model.own:
