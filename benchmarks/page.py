@@ -15,7 +15,7 @@ from .tables import every_measure
 
 def show(*drawn: str | Figure, source: str = "") -> None:
     "Markdown and figures in turn, then `source` in small print."
-    for item in (*drawn, f"::: {{.source}}\n{source}\n:::" if source else ""):
+    for item in (*drawn, f'<div class="source">\n\n{source}\n\n</div>' if source else ""):
         if item:
             display(Markdown(item) if isinstance(item, str) else item)  # type: ignore[no-untyped-call]
     plt.close("all")

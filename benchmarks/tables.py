@@ -156,6 +156,18 @@ def _lines_by_contender(timings: Timings) -> dict[tuple[str, str], dict[str, Row
     return lines
 
 
+def peer_table(timings: Timings, peer: str) -> str:
+    "Ours beside one peer, on each workload that it can run; empty if there is none."
+    lines: dict[str, list[str]] = {}
+    for (case, _), rows in _lines_by_contender(timings).items():
+        if peer in rows and "ours" in rows:
+            ours, theirs = rows["ours"]["ms"], rows[peer]["ms"]
+            lines.setdefault(case, [case]).extend([number(ours), number(theirs), f"**{theirs / ours:.2f}×**"])
+    versus = [f">{peer}", ">ratio"]
+    header = ["workload", ">ours, forward", *versus, ">ours, with backward", *versus]
+    return markdown_table(header, list(lines.values())) if lines else ""
+
+
 def int4_table(timings: Timings) -> str:
     "Microseconds for one layer. A peer also has its time over that of ours."
     found = _lines_by_contender(timings)

@@ -62,7 +62,7 @@ def test_forward_only(flag):
         ("attention --diff-only", "run the suite first"),
         ("attention --diff-only --output x", "nothing to write"),
         ("attention --output .", "is a folder"),
-        ("attention --output outputs/bench_attention/old.jsonl", "is the slot"),
+        ("attention --output outputs/bench_attention/old.jsonl", "keeps the run before"),
         ("bridge --peer flex", "unknown peer 'flex'"),
         ("bridge --sweep dim", "unknown sweep 'dim'"),
         ("train --no-backward", "needs its backward pass"),

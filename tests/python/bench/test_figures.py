@@ -51,6 +51,16 @@ def test_a_ratio_never_mixes_two_runs(timings_of):
     ]
 
 
+def test_one_peer_is_shown_even_where_another_is_faster(timings_of):
+    rows = [row("a", "ours", 2.0), row("a", "flash2", 3.0), row("a", "flex", 1.0), row("b", "ours", 1.0)]
+    rows += [row("a", who, ms, "forward_backward") for who, ms in (("ours", 8.0), ("flash2", 4.0))]
+    timings = timings_of(rows)
+    assert tables.peer_table(timings, "FlashAttention-2").splitlines()[2:] == [
+        "| a | 2.00 | 3.00 | **1.50×** | 8.00 | 4.00 | **0.50×** |"
+    ]
+    assert tables.peer_table(timings, "cudnn") == ""
+
+
 def test_failures_are_listed_and_leave_gaps(timings_of):
     timings = timings_of([row("a", "ours", 1.0), row("a", "flex"), row("b", "ours"), row("b", "flex", 1.0)])
     assert "| flex | forward | a | `Error: a / b` |" in tables.failures_table(timings)
