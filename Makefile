@@ -17,7 +17,7 @@ SIDE_BY_SIDE := OMP_NUM_THREADS=1 OMP_WAIT_POLICY=PASSIVE
 PYTEST := $(SIDE_BY_SIDE) $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 .NOTPARALLEL:
-.PHONY: help demo test dist test-install record-api lab docs figures lint sanitize stream example clean engine install dev export test-notebooks test-python test-cpp
+.PHONY: help demo test dist test-install record-api lab docs figures lint sanitize stream example clean engine install dev export test-notebooks test-python test-cpp test-jupyter
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/make \1|\2/p' Makefile | awk -F'|' '{printf "%-21s %s\n", $$1, $$2}'
@@ -30,9 +30,8 @@ demo: install ## train on simulated ticks, print the scores and write outputs/de
 
 test: test-notebooks test-python test-cpp ## all three of the following
 
-test-notebooks: export stream ## run every notebook, under nbdev and in a Jupyter kernel of its own
+test-notebooks: export stream ## run every notebook
 	$(SIDE_BY_SIDE) $(BIN)/nbdev_test
-	$(PYTEST) --nbval-lax --nbval-current-env nbs
 
 test-python: export ## pytest; the GPU tests skip without a GPU
 	$(PYTEST) tests
@@ -41,6 +40,9 @@ test-cpp: engine ## GoogleTest, which also runs the C++ example
 	@$(CONFIGURE_TESTS) -B $(ENGINE)
 	$(BIN)/cmake --build $(ENGINE)
 	$(BIN)/ctest --test-dir $(ENGINE) --output-on-failure --no-tests=error
+
+test-jupyter: export stream ## run every notebook again, each in a Jupyter kernel of its own
+	$(PYTEST) --nbval-lax --nbval-current-env nbs
 
 sanitize: $(VENV)/.build-tools ## GoogleTest under AddressSanitizer and UndefinedBehaviorSanitizer
 	@$(CONFIGURE_TESTS) -B build/sanitize -DMA_SANITIZE=ON -DMA_CUDA=OFF -DMA_PYTHON=OFF
@@ -74,8 +76,10 @@ docs: export ## render the notebooks to _docs/index.html, and check the pages
 	$(BIN)/python scripts/docs_arguments.py
 	rm -rf _proc
 	$(BIN)/python scripts/docs_sidebar.py
-	@PYTHONPATH="$(CURDIR)/scripts" scripts/with-tool quarto $(BIN)/nbdev_docs
+	@PYTHONPATH="$(CURDIR)/scripts" scripts/with-tool quarto $(BIN)/nbdev_proc_nbs
+	@scripts/with-tool quarto $(BIN)/python scripts/docs_render.py
 	$(BIN)/python scripts/docs_check.py
+	scripts/with-tool chromium $(BIN)/python scripts/docs_width.py
 	@echo "The site is in _docs/index.html. Its search needs a server: python3 -m http.server -b localhost -d _docs"
 
 DRAWN := $(wildcard nbs/guide/benchmarks/*.ipynb nbs/guide/findings/*.ipynb) nbs/blocks/int4/414_tradeoffs.ipynb
