@@ -24,7 +24,7 @@ class Series(NamedTuple):
     times: NDArray[Any] | None  # where the file has stamps: its numbers, or dates as nanoseconds since 1970
     label: str | float | None  # a class, a regression target, or neither
 
-# %% ../../nbs/series/760_archive.ipynb #c5
+# %% ../../nbs/series/760_archive.ipynb #2c796121
 def _number(text: str) -> float:
     "As `float`, which would also take 1_0 and inf."
     try:
@@ -38,7 +38,7 @@ def _number(text: str) -> float:
 
 @dataclass
 class _Header:
-    "What the tags have promised so far."
+    "What the tags have declared so far."
 
     labelled: bool = True
     classes: dict[str, str] = field(default_factory=dict)  # by their lower case

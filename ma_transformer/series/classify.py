@@ -23,25 +23,51 @@ from ..engine import pick_device
 from .collate import Batch, infinite, series_loader
 from .uea import UEA
 
-# %% ../../nbs/series/750_classify.ipynb #c4
+# %% ../../nbs/series/750_classify.ipynb #064b18ad
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    "The size of a classifier, and how `fit_classifier` trains it."
+    """The size of a classifier, and how `fit_classifier` trains it.
+
+    Parameters
+    ----------
+    learning_rate
+        Adam's learning rate at the first step.
+    hidden_dim, ssm_size, num_blocks
+        The channels and the oscillators of each D-LinOSS block, and the number of blocks.
+    time_channel
+        Whether the model gets the time, from 0 to 1, as one more channel.
+    stride
+        With n, the model sees every nth step of a series.
+    smoothing
+        The label smoothing of the cross-entropy, from 0 to 1.
+    steps, batch_size
+        The most optimiser steps, and the series in each.
+    anneal
+        Whether the learning rate falls to zero along a cosine.
+    distort
+        How much each training series' pace and axes vary at random; 0 for not at all.
+    check_every
+        The steps between scores on the validation set, if there is one.
+    patience
+        Training stops after this many of those scores without a new best.
+    options
+        Other keywords of `DampedLinOSSBlock` and `DampedLinOSSLayer`.
+    """
 
     learning_rate: float = 1e-2
     hidden_dim: int = 32
     ssm_size: int = 16
     num_blocks: int = 2
-    time_channel: bool = True  # give the model the time, from 0 to 1, as one more channel
-    stride: int = 1  # with n, the model sees every nth step of a series
-    smoothing: float = 0.1  # of the labels
+    time_channel: bool = True
+    stride: int = 1
+    smoothing: float = 0.1
     steps: int = 1000
     batch_size: int = 16
-    anneal: bool = True  # let the rate fall to zero along a cosine
-    distort: float = 0.4  # how much each training series' pace and axes vary; 0 for not at all
-    check_every: int = 100  # steps between scores on the validation set, if there is one
-    patience: int = 10  # stop after so many of those without a new best
-    options: dict[str, Any] = field(default_factory=lambda: {"theta_max": 0.3})  # for the blocks
+    anneal: bool = True
+    distort: float = 0.4
+    check_every: int = 100
+    patience: int = 10
+    options: dict[str, Any] = field(default_factory=lambda: {"theta_max": 0.3})
 
     def __post_init__(self) -> None:
         sizes = "hidden_dim", "ssm_size", "num_blocks"
@@ -50,7 +76,7 @@ class Recipe:
         for name in ("learning_rate", "smoothing", "distort"):
             check_number(getattr(self, name), name, 0, positive=name == "learning_rate")
 
-# %% ../../nbs/series/750_classify.ipynb #c5
+# %% ../../nbs/series/750_classify.ipynb #3c84e53a
 def _distorted(values: Tensor, mask: Tensor, strength: float) -> Tensor:
     "Each series replayed at a smoothly varying pace, with its channels slightly rescaled and mixed."
     batch, steps, channels = values.shape
@@ -64,9 +90,9 @@ def _distorted(values: Tensor, mask: Tensor, strength: float) -> Tensor:
     mixing = (strength / channels**0.5 * noise).matrix_exp()
     return torch.bmm(before.lerp(after, places.frac()[..., None]), mixing)
 
-
+# %% ../../nbs/series/750_classify.ipynb #12a8efdb
 class SeriesClassifier(nn.Module):
-    "From a batch of `pad_collate` to the logits of `classes`. A missing value counts as 0."
+    "A D-LinOSS classifier from `fit_classifier`, with the names of its `classes` and its `recipe`."
 
     classes: list[str]
     recipe: Recipe
@@ -78,6 +104,13 @@ class SeriesClassifier(nn.Module):
         self.network = DampedLinOSSClassifier(len(classes), *sizes, **recipe.options)
 
     def forward(self, batch: Batch) -> Tensor:
+        """The logits of each series, `[batch, classes]`, in the order of `classes`.
+
+        Parameters
+        ----------
+        batch
+            What `pad_collate` gives: `values`, `times` and `mask`. A NaN among the values counts as 0.
+        """
         values, times, mask = (
             batch[key].to(self.network.head.weight.device) for key in ("values", "times", "mask")
         )
@@ -93,7 +126,13 @@ class SeriesClassifier(nn.Module):
 
     @torch.no_grad()
     def accuracy(self, dataset: UEA) -> float:
-        "The share of `dataset` that is classed rightly. It leaves the model in evaluation mode."
+        """The share of the series that is classified correctly. It leaves the model in evaluation mode.
+
+        Parameters
+        ----------
+        dataset
+            Labelled series in the view "raw", with the model's classes.
+        """
         _check("dataset", dataset, self.classes)
         self.eval()
         batches = series_loader(dataset, self.recipe.batch_size)
@@ -110,7 +149,7 @@ def _check(name: str, dataset: UEA, classes: list[str] | None = None) -> None:
     if classes is not None and dataset.classes != classes:
         raise ValueError(f"{name} has the classes {dataset.classes}, but the model has {classes}")
 
-# %% ../../nbs/series/750_classify.ipynb #c6
+# %% ../../nbs/series/750_classify.ipynb #f31b5666
 def fit_classifier(
     train: UEA,
     valid: UEA | None = None,
@@ -119,7 +158,26 @@ def fit_classifier(
     seed: int = 0,
     device: str | torch.device = "cpu",
 ) -> SeriesClassifier:
-    "The model after the last step, or with `valid`, at its best score there."
+    """Train a D-LinOSS classifier on labelled series.
+
+    Parameters
+    ----------
+    train
+        Series with class labels, in the view "raw".
+    valid
+        Series with the same classes, for early stopping, or None.
+    recipe
+        The model's sizes and how it is trained; by default `Recipe()`.
+    seed
+        Fixes the initial weights, the order of the batches, dropout and the distortions.
+    device
+        Where to train: "cpu", "cuda", or "auto" for the GPU if there is one.
+
+    Returns
+    -------
+    SeriesClassifier
+        The model after the last step, or with `valid`, at its best accuracy there. It is in evaluation mode.
+    """
     recipe, seed, device = recipe or Recipe(), check_seed(seed), pick_device(device)
     _check("train", train)
     if valid is not None:
@@ -153,7 +211,7 @@ class _Best(NamedTuple):
     step: int
     model: SeriesClassifier
 
-# %% ../../nbs/series/750_classify.ipynb #c10
+# %% ../../nbs/series/750_classify.ipynb #32c0d015
 _PLAIN: dict[str, Any] = {
     "steps": 100_000,
     "anneal": False,
@@ -182,12 +240,29 @@ PAPER_RECIPES = {
 def follow_paper(
     root: str | os.PathLike[str],
     name: str,
-    recipe: Recipe | None = None,  # by default, that of PAPER_RECIPES
+    recipe: Recipe | None = None,
     *,
     seeds: Sequence[int] = (2345, 3456, 4567, 5678, 6789),
     device: str | torch.device = "cpu",
 ) -> pd.DataFrame:
-    "For each seed, the validation and test accuracy of the model that validated best."
+    """Train and score as the D-LinOSS paper does: on random 70/15/15 splits of both files of a set.
+
+    Parameters
+    ----------
+    root, name
+        The folder and the name of the set, as for `UEA`.
+    recipe
+        By default, the sizes published for LinOSS. Only the paper's six sets have those.
+    seeds
+        One split and one training for each.
+    device
+        Where to train: "cpu", "cuda", or "auto" for the GPU if there is one.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each seed: the `valid` and `test` accuracy, from 0 to 1, of the model that validated best.
+    """
     if recipe is None and name not in PAPER_RECIPES:
         raise ValueError(f"{name!r} needs a recipe; the paper has them for {', '.join(PAPER_RECIPES)}")
     shares, scores = {"train": 0.7, "val": 0.15, "test": 0.15}, []

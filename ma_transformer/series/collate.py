@@ -48,16 +48,40 @@ def _collate(samples: Samples, padded: Sequence[str], stacked: Sequence[str] = (
         real = [sample.get("mask", ones) for sample, ones in zip(samples, real, strict=True)]
     return batch | {"mask": pad_sequence(real, batch_first=True)}
 
-# %% ../../nbs/series/770_collate.ipynb #c5
+# %% ../../nbs/series/770_collate.ipynb #1cb736e3
 def pad_collate(samples: Samples) -> Batch:
-    "`values` as [batch, steps, channels], and `times` and `mask` as [batch, steps]."
+    """Join series into a batch, padded with zeros at the end. It is a `collate_fn` for a DataLoader.
+
+    Parameters
+    ----------
+    samples
+        Dicts with `values` as `[steps, channels]`, and perhaps `times` and `label`.
+
+    Returns
+    -------
+    dict
+        `values` as `[batch, steps, channels]`; `mask` as `[batch, steps]`, True at real steps; and `times`
+        and `label` if the samples have them.
+    """
     return _collate(
         samples, ["values", "times"] if any("times" in sample for sample in samples) else ["values"]
     )
 
 
 def coeff_collate(samples: Samples) -> Batch:
-    "`coeffs` as [batch, steps - 1, 4 * channels], `times` and `mask` as [batch, steps], and `initial`."
+    """Join series with cubic splines into a batch.
+
+    Parameters
+    ----------
+    samples
+        Dicts from `ToCubicSplineCoeffs`, with `times`, `coeffs` and `initial`.
+
+    Returns
+    -------
+    dict
+        `coeffs` as `[batch, steps - 1, 4 * channels]`, `times` and `mask` as `[batch, steps]`, `initial` as
+        `[batch, channels]`, and `label` if the samples have one.
+    """
     batch = _collate(samples, ["times", "coeffs"], ["initial"])
     for padded, own in zip(batch["times"], _column(samples, "times"), strict=True):
         padded[len(own) :] = own[-1]
@@ -65,7 +89,20 @@ def coeff_collate(samples: Samples) -> Batch:
 
 
 def path_collate(samples: Samples) -> Batch:
-    "`features` or `logsig` as [batch, windows, width], their `mask`, `initial`, and edges as `times`."
+    """Join series with log-signatures into a batch.
+
+    Parameters
+    ----------
+    samples
+        Dicts from `ToWindowedLogSignature`, with `features`.
+
+    Returns
+    -------
+    dict
+        `features`, also called `logsig`, as `[batch, windows, width]`; `mask` as `[batch, windows]`; `times`,
+        the windows' edges from 0 to 1; `initial`, the first values, and `label`, if the samples have values
+        and labels.
+    """
     batch = _collate(samples, ["features"])
     features = batch["logsig"] = batch["features"]
     if "values" in samples[0]:
@@ -73,11 +110,23 @@ def path_collate(samples: Samples) -> Batch:
     edges = torch.linspace(0, 1, features.shape[1] + 1, dtype=features.dtype, device=features.device)
     return batch | {"times": edges}
 
-# %% ../../nbs/series/770_collate.ipynb #c7
+# %% ../../nbs/series/770_collate.ipynb #140dbc07
 def series_loader(
     dataset: Dataset[Any], batch_size: int = 32, *, shuffle: bool = False, seed: int = 0, **options: Any
 ) -> DataLoader[Any]:
-    "A DataLoader with the collate function that suits the first sample. Other keywords go to it."
+    """A DataLoader with the collate function that suits the first sample.
+
+    Parameters
+    ----------
+    dataset
+        Samples of series, such as a `UEA`.
+    batch_size
+        The series in a batch.
+    shuffle, seed
+        Whether each pass has a new random order, and the seed of those orders.
+    **options
+        Other keywords of `DataLoader`.
+    """
     try:
         first = dataset[0]
     except IndexError:
@@ -91,7 +140,13 @@ _Item = TypeVar("_Item")
 
 
 def infinite(loader: Iterable[_Item]) -> Iterator[_Item]:
-    "Pass after pass over `loader`, each one shuffled anew if the loader shuffles."
+    """Yield the batches of a loader without end.
+
+    Parameters
+    ----------
+    loader
+        Anything that can be iterated more than once. One that shuffles is shuffled anew for each pass.
+    """
     while True:
         count = 0
         for item in loader:

@@ -17,19 +17,41 @@ from torch import Tensor
 from ..checks import check_count, check_number
 from ..extras import require
 
-# %% ../../nbs/series/765_transforms.ipynb #c4
+# %% ../../nbs/series/765_transforms.ipynb #20c970b5
 class TimeSeriesSample(TypedDict, total=False):
-    values: Tensor  # [steps, channels]
-    times: Tensor  # [steps], of any real dtype
+    """One series, as a dict of tensors. Each key is optional, and transforms add some of them.
+
+    Attributes
+    ----------
+    values
+        Floats, `[steps, channels]`.
+    times
+        `[steps]`, in any unit and any real dtype.
+    label
+        The index of the class, or a regression target.
+    mask
+        True at real steps, False at padding.
+    coeffs, initial
+        From `ToCubicSplineCoeffs`: `[steps - 1, 4 * channels]`, and the first value, `[channels]`.
+    features, logsig
+        From `ToWindowedLogSignature`: `[windows, width]`. A batch has them under both names.
+    grid
+        The times before they were normalised.
+    source_split, source_index
+        0 for the archive's training file or 1 for its test file, and the series' place in that file.
+    """
+
+    values: Tensor
+    times: Tensor
     label: Tensor
-    mask: Tensor  # true at real steps, false at padding
-    coeffs: Tensor  # [steps - 1, 4 * channels]: a cubic spline
-    initial: Tensor  # [channels]: the first value
-    features: Tensor  # [windows, width]: log-signatures
-    logsig: Tensor  # in a batch, the same
-    grid: Tensor  # the times before they were normalised
-    source_split: Tensor  # 0 for the archive's training file, 1 for its test file
-    source_index: Tensor  # the series' place in that file
+    mask: Tensor
+    coeffs: Tensor
+    initial: Tensor
+    features: Tensor
+    logsig: Tensor
+    grid: Tensor
+    source_split: Tensor
+    source_index: Tensor
 
 
 Transform = Callable[[TimeSeriesSample], TimeSeriesSample]
@@ -63,10 +85,16 @@ def _elapsed(times: Tensor) -> Tensor:
     exact = times.cpu().to(torch.float64 if times.is_floating_point() else torch.int64)
     return (exact - exact[..., :1]).double()
 
-# %% ../../nbs/series/765_transforms.ipynb #c6
+# %% ../../nbs/series/765_transforms.ipynb #e76e1a64
 @dataclass(frozen=True)
 class Compose:
-    "One transform after another."
+    """One transform after another.
+
+    Parameters
+    ----------
+    transforms
+        A list of functions from a sample to a sample, in the order in which they are applied.
+    """
 
     transforms: Sequence[Transform]
 
@@ -75,14 +103,27 @@ class Compose:
             raise TypeError(f"transforms must be a list of transforms; got {self.transforms!r}")
 
     def __call__(self, sample: TimeSeriesSample) -> TimeSeriesSample:
+        """The sample after every transform.
+
+        Parameters
+        ----------
+        sample
+            What the first transform takes.
+        """
         for transform in self.transforms:
             sample = transform(sample)
         return sample
 
-
+# %% ../../nbs/series/765_transforms.ipynb #5314d70c
 @dataclass(frozen=True)
 class AddTime:
-    "Gives a sample that has no `times` an even grid from 0 to `T`. It adds no channel."
+    """Gives a sample that has no `times` an even grid from 0 to `T`. It adds no channel.
+
+    Parameters
+    ----------
+    T
+        The time of the last step. It must be positive.
+    """
 
     T: float = 1.0
 
@@ -90,6 +131,13 @@ class AddTime:
         check_number(self.T, "T", positive=True)
 
     def __call__(self, sample: TimeSeriesSample) -> TimeSeriesSample:
+        """A copy of the sample, with `times`.
+
+        Parameters
+        ----------
+        sample
+            Holds `values`. If it has `times` too, they are kept.
+        """
         if sample.get("times") is not None:
             return {**sample}
         values = _values(sample)
@@ -99,7 +147,13 @@ class AddTime:
 
 @dataclass(frozen=True)
 class NormalizeTime:
-    "Shifts and scales `times` to run from 0 to `T`. Whole-number times become float64."
+    """Shifts and scales `times` to run from 0 to `T`. Whole-number times become float64.
+
+    Parameters
+    ----------
+    T
+        The time of the last step. It must be positive.
+    """
 
     T: float = 1.0
 
@@ -107,15 +161,28 @@ class NormalizeTime:
         check_number(self.T, "T", positive=True)
 
     def __call__(self, sample: TimeSeriesSample) -> TimeSeriesSample:
+        """A copy of the sample, with its new `times`.
+
+        Parameters
+        ----------
+        sample
+            Holds finite `times`.
+        """
         elapsed = _elapsed(times := _times(sample))
         span = elapsed[..., -1:]
         scaled = self.T * elapsed / span.where(span != 0, 1)
         return {**sample, "times": scaled.to(times if times.is_floating_point() else times.device)}
 
-# %% ../../nbs/series/765_transforms.ipynb #c8
+# %% ../../nbs/series/765_transforms.ipynb #2c91eccf
 @dataclass(frozen=True)
 class SegmentFixedLength:
-    "Cuts `values` into [chunks, steps, channels], and `times` alike. The last step pads; see `mask`."
+    """Cuts a series into chunks of one length. The last chunk is padded by repeating the last step.
+
+    Parameters
+    ----------
+    steps
+        The steps in a chunk.
+    """
 
     steps: int
 
@@ -123,6 +190,13 @@ class SegmentFixedLength:
         check_count(self.steps, "steps")
 
     def __call__(self, sample: TimeSeriesSample) -> TimeSeriesSample:
+        """A copy with `values` as `[chunks, steps, channels]`, and `times` and `mask` as `[chunks, steps]`.
+
+        Parameters
+        ----------
+        sample
+            Holds `values`, and perhaps `times` and a `mask`. The new mask is False at padding.
+        """
         values = _values(sample)
         length = values.shape[-2]
         places = torch.arange(length + -length % self.steps, device=values.device).view(-1, self.steps)
@@ -133,12 +207,19 @@ class SegmentFixedLength:
             cut["times"] = _times(sample)[..., taken]
         return cut
 
-# %% ../../nbs/series/765_transforms.ipynb #c11
+# %% ../../nbs/series/765_transforms.ipynb #0eb71bcf
 @dataclass(frozen=True)
 class ToCubicSplineCoeffs:
     "Adds `coeffs`, which `torchcde.CubicSpline` takes, and `initial`. Needs the extra `cde`."
 
     def __call__(self, sample: TimeSeriesSample) -> TimeSeriesSample:
+        """A copy of the sample, with the natural cubic spline through its values.
+
+        Parameters
+        ----------
+        sample
+            Holds `values` of two steps or more, with NaN for a missing one, and `times` that rise strictly.
+        """
         fit = require("torchcde", "cde", "ToCubicSplineCoeffs").natural_cubic_coeffs
         values, times = _values(sample), _elapsed(_times(sample))
         if values.shape[-2] < 2:
@@ -158,10 +239,20 @@ class ToCubicSplineCoeffs:
         coeffs = coeffs.to(values)
         return {**sample, "coeffs": coeffs, "initial": coeffs[..., 0, : values.shape[-1]]}
 
-# %% ../../nbs/series/765_transforms.ipynb #c14
+# %% ../../nbs/series/765_transforms.ipynb #f991f032
 @dataclass(frozen=True)
 class ToWindowedLogSignature:
-    "Adds `features`, with one row for each of the ceil((length + 1) / steps) windows."
+    """Sums up each window of a series by its log-signature.
+
+    Parameters
+    ----------
+    depth
+        The highest level: 1 is the increments, and 2 adds the area between each pair of channels.
+    steps
+        The points in a window.
+    basis
+        "lyndon", which needs the extra `signature`, or "hall", which has depth 2 only.
+    """
 
     depth: int
     steps: int
@@ -176,6 +267,13 @@ class ToWindowedLogSignature:
             raise ValueError(f"the basis 'hall' has depth 2 only, not {self.depth}; 'lyndon' has any")
 
     def __call__(self, sample: TimeSeriesSample) -> TimeSeriesSample:
+        """A copy with `features`: one row for each of the ceil((length + 1) / steps) windows.
+
+        Parameters
+        ----------
+        sample
+            Holds finite `values`.
+        """
         values = _values(sample)
         if len(gaps := (~values.isfinite()).nonzero()):
             raise ValueError(

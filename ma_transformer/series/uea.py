@@ -79,7 +79,7 @@ def _from_loader(loaded: Sequence[Any]) -> list[Series]:
     names = map(str, np.asarray(labels).tolist())
     return [Series(np.asarray(x, np.float64), t, y) for x, t, y in zip(values, times, names, strict=True)]
 
-# %% ../../nbs/series/755_uea.ipynb #c6
+# %% ../../nbs/series/755_uea.ipynb #8119ee18
 def _distinct(places: list[_Place], files: dict[str, list[Series]]) -> list[_Place]:
     first: dict[tuple[bytes, bytes], _Place] = {}
     for part, n in places:
@@ -111,13 +111,39 @@ def _deal(total: int, shares: Mapping[str, float], seed: int) -> dict[str, list[
     pieces = np.split(np.random.default_rng(seed).permutation(total), edges[:-1])
     return {name: piece.tolist() for name, piece in zip(names, pieces, strict=True)}
 
-
+# %% ../../nbs/series/755_uea.ipynb #42c7d0b2
 def _names(argument: str, given: str | Sequence[str], known: Sequence[str]) -> list[str]:
     several = isinstance(given, Iterable) and not isinstance(given, str)
     names = list(dict.fromkeys(str(name).lower() for name in (given if several else [given])))
     if not names or set(names) - set(known):
         raise ValueError(f"{argument} must be among {', '.join(known)}; got {given!r}")
     return names
+
+
+def _sources_and_splits(
+    source_splits: Sequence[str] | None, split: str | Sequence[str], resample: Mapping[str, float] | None
+) -> tuple[list[str], list[str]]:
+    sources = _names("source_splits", _FILES if source_splits is None else source_splits, _FILES)
+    if resample is not None:
+        _check_shares(resample)
+    elif split == "val":
+        raise ValueError("the archive has no split 'val'; make one with resample")
+    splits = _names("split", split, [*(sources if resample is None else resample), "all"])
+    if source_splits is None and resample is None and "all" not in splits:
+        sources = splits
+    return sources, splits
+
+
+def _select(
+    places: list[_Place], splits: list[str], resample: Mapping[str, float] | None, seed: int | None
+) -> list[_Place]:
+    seed = 0 if seed is None else check_count(seed, "resample_seed", 0)
+    dealt = None if resample is None else _deal(len(places), resample, seed)
+    if "all" in splits:
+        return places
+    if dealt is None:
+        return [place for place in places if place[0] in splits]
+    return [places[n] for part in splits for n in dealt[part]]
 
 # %% ../../nbs/series/755_uea.ipynb #c8
 def _view(view: str, depth: int, steps: int, basis: str) -> Transform:
@@ -127,61 +153,64 @@ def _view(view: str, depth: int, steps: int, basis: str) -> Transform:
         raise ValueError(f"view must be one of {', '.join(views)}; got {view!r}")
     return Compose([NormalizeTime(), *views[view]])
 
-# %% ../../nbs/series/755_uea.ipynb #c9
+# %% ../../nbs/series/755_uea.ipynb #bb304c50
 class UEA(Dataset[TimeSeriesSample]):
-    "One split of a set. A label is a place in `classes`, which is sorted, or the target of a regression set."
+    """One split of a set of the UEA time series archive, as a PyTorch data set of `TimeSeriesSample`.
+
+    A label is an index into `classes`, which is sorted, or the target of a regression set.
+
+    Parameters
+    ----------
+    root, name
+        The folder that holds `NAME_TRAIN.ts` and `NAME_TEST.ts`, or `.arff`, directly or in `NAME/`, and the
+        set's name.
+    split
+        "train", "test" or "all", and with `resample` also "val"; or a list of these.
+    view
+        "raw" for values and times; "coeff" adds a cubic spline, and "path" log-signatures.
+    steps, depth, basis
+        For "path", as for `ToWindowedLogSignature`. At a depth other than 2 the basis is "lyndon".
+    download
+        Whether to fetch missing files into `root/NAME`. It needs the extra `uea`.
+    loader
+        Replaces the files: a function from `(root, name, "train" or "test")` to `(values, labels)` or
+        `(times, values, labels)`, with values `[steps, channels]` for each series.
+    source_splits
+        The files to draw from, among "train" and "test"; by default those needed.
+    deduplicate
+        Whether to keep only the first copy of a series that those files hold twice.
+    resample, resample_seed
+        Shares or counts, such as `{"train": 0.7, "val": 0.15, "test": 0.15}`, by which the series are split
+        anew at random, and the seed for that. None is seed 0.
+    record_grid, record_source
+        Whether samples also hold `grid`, and `source_split` and `source_index`.
+    device
+        Where the tensors of a sample are put; by default the CPU.
+    """
 
     name: str
     view: str
     classes: list[str]
 
     def __init__(
-        self,
-        root: str | os.PathLike[str],
-        name: str,
-        split: str | Sequence[str] = "train",  # "train", "test" or "all", and with `resample` "val"
-        view: str = "raw",
-        *,
-        steps: int = 32,
-        depth: int = 2,
-        download: bool = False,  # fetch missing files into root/NAME; needs the extra `uea`
-        loader: _Loader | None = None,  # reads the series in place of the files
-        basis: str = "hall",  # at depth 2; other depths have only "lyndon"
-        source_splits: Sequence[str] | None = None,  # the files to draw from; by default those needed
-        deduplicate: bool = False,
-        resample: Mapping[str, float] | None = None,  # such as {"train": 0.7, "val": 0.15, "test": 0.15}
-        resample_seed: int | None = None,  # None is 0
-        record_grid: bool = False,  # add `grid`
-        record_source: bool = False,  # add `source_split` and `source_index`
+        self, root: str | os.PathLike[str], name: str, split: str | Sequence[str] = "train",
+        view: str = "raw", *, steps: int = 32, depth: int = 2, download: bool = False,
+        loader: _Loader | None = None, basis: str = "hall", source_splits: Sequence[str] | None = None,
+        deduplicate: bool = False, resample: Mapping[str, float] | None = None,
+        resample_seed: int | None = None, record_grid: bool = False, record_source: bool = False,
         device: str | torch.device | None = None,
-    ) -> None:
+    ) -> None:  # fmt: skip
         self.name, self.view, self._transform = name, view, _view(view, depth, steps, basis)
         self._device, self._record_grid, self._record_source = device, record_grid, record_source
-
-        sources = _names("source_splits", _FILES if source_splits is None else source_splits, _FILES)
-        if resample is not None:
-            _check_shares(resample)
-        elif split == "val":
-            raise ValueError("the archive has no split 'val'; make one with resample")
-        splits = _names("split", split, [*(sources if resample is None else resample), "all"])
-        if source_splits is None and resample is None and "all" not in splits:
-            sources = splits
+        sources, splits = _sources_and_splits(source_splits, split, resample)
         if loader is None:
             self._files = _read(Path(root).expanduser(), name, sources, download)
         else:
             self._files = {part: _from_loader(loader(root, name, part)) for part in _FILES}
         self.classes = _classes(self._files, by_number=loader is not None)
-
         places = [(part, n) for part in sources for n in range(len(self._files[part]))]
         places = _distinct(places, self._files) if deduplicate else places
-        seed = 0 if resample_seed is None else check_count(resample_seed, "resample_seed", 0)
-        dealt = None if resample is None else _deal(len(places), resample, seed)
-        if "all" in splits:
-            self._places = places
-        elif dealt is None:
-            self._places = [place for place in places if place[0] in splits]
-        else:
-            self._places = [places[n] for part in splits for n in dealt[part]]
+        self._places = _select(places, splits, resample, resample_seed)
 
     def __len__(self) -> int:
         return len(self._places)
