@@ -26,12 +26,29 @@ def count_groups(width: int, group_size: int | None) -> int:
         raise ValueError(f"group_size {group_size} does not divide the width, {width}")
     return width // group_size
 
-# %% ../../../nbs/blocks/int4/408_format.ipynb #c5
+# %% ../../../nbs/blocks/int4/408_format.ipynb #3c991a73
 @torch.no_grad()
 def quantize_weights(
     weights: Tensor, num_bits: int = 4, *, group_size: int | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    "From `[N, K]`: uint8 `[N, K/2]`, and float32 scales and zero points, `[N]` or `[N, K/group_size]`."
+    """Round a matrix of weights to four bits each.
+
+    Parameters
+    ----------
+    weights
+        Finite floats, `[N, K]`: a row for each output, as in `nn.Linear`. K must be even.
+    num_bits
+        Must be 4.
+    group_size
+        How many weights of a row share a scale: 32, 64 or 128, or None for the whole row. It must divide K.
+
+    Returns
+    -------
+    packed
+        uint8 `[N, K/2]`: two codes in each byte.
+    scales, zero_points
+        float32 `[N]`, or `[N, K/group_size]`. A code q stands for (q - zero point)·scale.
+    """
     if num_bits != 4:
         raise ValueError(f"num_bits must be 4, not {num_bits!r}")
     if not isinstance(weights, Tensor):
@@ -56,11 +73,19 @@ def quantize_weights(
         scales, zero_points = scales[:, 0], zero_points[:, 0]
     return packed, scales.contiguous(), zero_points.contiguous()
 
-# %% ../../../nbs/blocks/int4/408_format.ipynb #c8
+# %% ../../../nbs/blocks/int4/408_format.ipynb #411a2d05
 def dequantize_weights(
     packed: Tensor, scales: Tensor, zero_points: Tensor, *, dtype: torch.dtype = torch.float32
 ) -> Tensor:
-    "The weights that the codes stand for: `[N, K]`, or `[E, N, K]` for experts."
+    """The weights that the codes stand for: `[N, K]`, or `[E, N, K]` for experts.
+
+    Parameters
+    ----------
+    packed, scales, zero_points
+        What `quantize_weights` or `quantize_weights_moe` gave.
+    dtype
+        That of the result.
+    """
     if packed.dtype != torch.uint8 or packed.ndim < 2:
         raise ValueError(f"packed must be uint8 [..., N, K/2], not {packed.dtype} {list(packed.shape)}")
     if not dtype.is_floating_point:
@@ -78,21 +103,44 @@ def dequantize_weights(
     weights = (codes - zero_points.reshape(*rows, groups, 1)) * scales.reshape(*rows, groups, 1)
     return weights.flatten(-2).to(dtype)
 
-# %% ../../../nbs/blocks/int4/408_format.ipynb #c12
+# %% ../../../nbs/blocks/int4/408_format.ipynb #782a9e98
 def reference_quantized_linear(
     x: Tensor, packed: Tensor, scales: Tensor, zero_points: Tensor, bias: Tensor | None = None
 ) -> Tensor:
-    "Dequantise, then multiply, in the dtype of `x`."
+    """`x @ W.T + bias` in plain PyTorch: dequantise, then multiply, in the dtype of `x`.
+
+    Parameters
+    ----------
+    x
+        Floats, `[..., K]`. The result is `[..., N]`.
+    packed, scales, zero_points
+        What `quantize_weights` gave for W, which is `[N, K]`.
+    bias
+        `[N]`, or None.
+    """
     if not x.is_floating_point():
         raise ValueError(f"x must be floating point, not {x.dtype}")
     weights = dequantize_weights(packed, scales, zero_points, dtype=x.dtype)
     return torch.nn.functional.linear(x, weights, None if bias is None else bias.to(x.dtype))
 
-# %% ../../../nbs/blocks/int4/408_format.ipynb #c14
+# %% ../../../nbs/blocks/int4/408_format.ipynb #7fc49f51
 def quantize_weights_moe(
     weights: Sequence[Tensor] | Tensor, num_bits: int = 4, *, group_size: int | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    "What `quantize_weights` gives for each expert's `[N, K]`, stacked."
+    """Round the weights of E experts to four bits each.
+
+    Parameters
+    ----------
+    weights
+        A matrix `[N, K]` for each expert, as a list or as one tensor `[E, N, K]`.
+    num_bits, group_size
+        As for `quantize_weights`.
+
+    Returns
+    -------
+    packed, scales, zero_points
+        The results of `quantize_weights`, stacked along a first axis of experts.
+    """
     if len(weights) == 0:
         raise ValueError("weights must hold at least one expert's matrix")
     parts = []

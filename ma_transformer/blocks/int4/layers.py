@@ -78,9 +78,19 @@ class _Int4Module(nn.Module):
     def _operands(self, *runs: Tensor) -> Operands:
         return Operands(self.packed_weights, self.scales, self.zero_points, self.bias, *runs)
 
-# %% ../../../nbs/blocks/int4/405_layers.ipynb #c7
+# %% ../../../nbs/blocks/int4/405_layers.ipynb #9a9bc473
 class QuantizedLinear(_Int4Module):
-    "A linear layer with frozen four-bit weights, for any leading dimensions. A new one holds zeros."
+    """A linear layer with frozen four-bit weights. A new one holds zeros; see `from_linear`.
+
+    Parameters
+    ----------
+    in_features, out_features
+        The width of the input, which must be even, and of the output.
+    bias
+        Whether it has a bias, in float32.
+    group_size
+        How many weights of a row share a scale: 32, 64 or 128, or None for the whole row.
+    """
 
     def __init__(
         self, in_features: int, out_features: int, bias: bool = False, *, group_size: int | None = None
@@ -90,11 +100,26 @@ class QuantizedLinear(_Int4Module):
 
     @classmethod
     def from_linear(cls, linear: nn.Linear, *, group_size: int | None = None) -> Self:
-        "A quantised copy of `linear`, on the same device."
+        """A quantised copy of a linear layer, on the same device.
+
+        Parameters
+        ----------
+        linear
+            The trained layer. It is not changed.
+        group_size
+            How many weights of a row share a scale: 32, 64 or 128, or None for the whole row.
+        """
         parts = quantize_weights(linear.weight, group_size=group_size)
         return cls(linear.in_features, linear.out_features, group_size=group_size)._fill(parts, linear.bias)
 
     def forward(self, x: Tensor) -> Tensor:
+        """`x @ W.T + bias`, as `[..., out_features]` in the dtype of `x`.
+
+        Parameters
+        ----------
+        x
+            `[..., in_features]`, in float32, bfloat16 or float16.
+        """
         if x.ndim == 0 or x.shape[-1] != self.in_features:
             raise ValueError(f"x must have shape [..., {self.in_features}], not {list(x.shape)}")
         if x.ndim == 2:
@@ -106,19 +131,26 @@ class QuantizedLinear(_Int4Module):
         sizes = f"{self.in_features}, {self.out_features}"
         return f"{sizes}, bias={self.bias is not None}, group_size={self.group_size}"
 
-# %% ../../../nbs/blocks/int4/405_layers.ipynb #c11
+# %% ../../../nbs/blocks/int4/405_layers.ipynb #e70f88c9
 class MoEINT4(_Int4Module):
-    "Several experts' linear layers from `hidden_dim` to `ffn_dim`, with frozen four-bit weights."
+    """The linear layers of a mixture of experts, with frozen four-bit weights. See `from_weights`.
+
+    Parameters
+    ----------
+    num_experts
+        The number of experts. In a new layer, each holds zeros.
+    hidden_dim, ffn_dim
+        The width of an expert's input, which must be even, and of its output.
+    bias
+        Whether each expert has a bias, in float32.
+    group_size
+        How many weights of a row share a scale: 32, 64 or 128, or None for the whole row.
+    """
 
     def __init__(
-        self,
-        num_experts: int,
-        hidden_dim: int,
-        ffn_dim: int,
-        bias: bool = False,
-        *,
+        self, num_experts: int, hidden_dim: int, ffn_dim: int, bias: bool = False, *,
         group_size: int | None = None,
-    ) -> None:
+    ) -> None:  # fmt: skip
         super().__init__(
             {"num_experts": num_experts, "ffn_dim": ffn_dim, "hidden_dim": hidden_dim}, bias, group_size
         )
@@ -128,7 +160,17 @@ class MoEINT4(_Int4Module):
     def from_weights(
         cls, weights: Sequence[Tensor] | Tensor, bias: Tensor | None = None, *, group_size: int | None = None
     ) -> Self:
-        "From each expert's `[ffn_dim, hidden_dim]`, and a bias `[num_experts, ffn_dim]`, on their device."
+        """Quantise the weights of trained experts, on their device.
+
+        Parameters
+        ----------
+        weights
+            A matrix `[ffn_dim, hidden_dim]` for each expert, as a list or stacked.
+        bias
+            `[num_experts, ffn_dim]`, or None.
+        group_size
+            How many weights of a row share a scale: 32, 64 or 128, or None for the whole row.
+        """
         parts = quantize_weights_moe(weights, group_size=group_size)
         experts, ffn_dim, row_bytes = parts[0].shape
         with torch.device("meta"):  # its zeros would be as large as the weights
@@ -136,15 +178,23 @@ class MoEINT4(_Int4Module):
         return layer._fill(parts, bias)
 
     def forward(
-        self,
-        inputs: Tensor,
-        expert_ids: Tensor | None,
-        tokens_per_expert: Tensor,
-        input_offsets: Tensor,
-        *,
+        self, inputs: Tensor, expert_ids: Tensor | None, tokens_per_expert: Tensor, input_offsets: Tensor, *,
         check: bool = False,
-    ) -> Tensor:
-        "`[tokens, hidden_dim]` to `[tokens, ffn_dim]`. `expert_ids` is not read: the runs say the same."
+    ) -> Tensor:  # fmt: skip
+        """Each token through its own expert, as `[tokens, ffn_dim]`.
+
+        Parameters
+        ----------
+        inputs
+            `[tokens, hidden_dim]`, sorted by expert.
+        expert_ids
+            Not read, and may be None: the next two say the same.
+        tokens_per_expert, input_offsets
+            Integer tensors `[num_experts]`, on the device of `inputs`: how many tokens each expert serves,
+            and the row of its first. Together they must cover every token once.
+        check
+            Whether to check that on a GPU too, which waits for it.
+        """
         if inputs.ndim != 2 or inputs.shape[1] != self.hidden_dim:
             raise ValueError(f"inputs must have shape [tokens, {self.hidden_dim}], not {list(inputs.shape)}")
         if not (isinstance(tokens_per_expert, Tensor) and isinstance(input_offsets, Tensor)):

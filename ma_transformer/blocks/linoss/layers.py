@@ -27,28 +27,63 @@ def _check_input(x: Tensor, width: int, **per_step: Tensor | None) -> None:
                 f"{name} must have shape {list(x.shape[:2])} or [{x.shape[1]}], not {list(given.shape)}"
             )
 
-# %% ../../../nbs/blocks/linoss/430_layers.ipynb #c5
+# %% ../../../nbs/blocks/linoss/430_layers.ipynb #4f9d9cbf
+def _run(
+    layer: "DampedLinOSSLayer", x: Tensor, state: Tensor | None, segments: Tensor | None, keep: Any
+) -> tuple[Tensor, Any]:
+    _check_input(x, layer.hidden_dim, segments=segments)
+    modes = layer.modes()
+    pushes = F.linear(x, layer.B.transpose(1, 2).flatten(0, 1)).to(modes.h.dtype)
+    bu = torch.view_as_complex(pushes.unflatten(2, (-1, 2))).transpose(0, 1)
+    segments = None if segments is None else segments.t()
+    result = run_dlinoss(
+        layer.variant, *modes, bu, state=state, segments=segments, return_state=keep, backend=layer.backend
+    )
+    positions, state = result if keep else (result, None)
+    pairs = torch.view_as_real(positions.transpose(0, 1)).flatten(2).to(x.dtype)
+    conjugate = torch.stack([layer.C[..., 0], -layer.C[..., 1]], dim=2).flatten(1)
+    return F.linear(pairs, conjugate).addcmul(layer.D, x), state
+
+# %% ../../../nbs/blocks/linoss/430_layers.ipynb #b1c4f6ff
+def _draw_modes(initialization: str, variant: str, h: Tensor, ring: Any, uniform: Any) -> Modes:
+    if initialization == "ring":
+        return ring_modes(variant, h, *ring)
+    if initialization == "uniform":
+        return uniform_modes(variant, h, *uniform)
+    raise ValueError(f"initialization must be 'ring' or 'uniform', not {initialization!r}")
+
+# %% ../../../nbs/blocks/linoss/430_layers.ipynb #ef2f5c12
 class DampedLinOSSLayer(nn.Module):
-    "`ssm_size` oscillators, on `[batch, seq, hidden_dim]`. It is causal, and stable for any parameters."
+    """A state-space layer of damped oscillators. It is causal, and stable for any parameters.
+
+    Parameters
+    ----------
+    ssm_size
+        The number of oscillators, or modes.
+    hidden_dim
+        The channels of the input and of the output.
+    variant
+        How a step is discretised: "imex1", which is the paper's, "imex2", "im" or "ex".
+    initialization
+        "ring" draws each mode's eigenvalue, and "uniform" its stiffness and damping.
+    r_min, r_max
+        For "ring": the range of the modulus, which is the share of the state that survives a step.
+    theta_min, theta_max
+        For "ring": the range of the frequency, in radians a step, within 0 to π.
+    A_min, A_max, G_min, G_max
+        For "uniform": the ranges of the stiffness A and of the damping G.
+    dt_std
+        The standard deviation of the initial step lengths, before their sigmoid.
+    backend
+        "auto", "cpu", "cuda" or "torch".
+    """
 
     def __init__(
-        self,
-        ssm_size: int,
-        hidden_dim: int,
-        *,
-        variant: str = "imex1",
-        initialization: str = "ring",  # draws the eigenvalues (r, theta); "uniform" draws A and G
-        r_min: float = 0.9,
-        r_max: float = 1.0,
-        theta_min: float = 0.0,
-        theta_max: float = math.pi,
-        A_min: float = 0.0,
-        A_max: float = 1.0,
-        G_min: float = 0.0,
-        G_max: float = 1.0,
-        dt_std: float = 0.5,  # of the steps before their sigmoid
-        backend: str = "auto",
-    ) -> None:
+        self, ssm_size: int, hidden_dim: int, *, variant: str = "imex1", initialization: str = "ring",
+        r_min: float = 0.9, r_max: float = 1.0, theta_min: float = 0.0, theta_max: float = math.pi,
+        A_min: float = 0.0, A_max: float = 1.0, G_min: float = 0.0, G_max: float = 1.0,
+        dt_std: float = 0.5, backend: str = "auto",
+    ) -> None:  # fmt: skip
         super().__init__()
         ssm_size, hidden_dim = check_count(ssm_size, "ssm_size"), check_count(hidden_dim, "hidden_dim")
         if not 0 <= dt_std < math.inf:
@@ -56,12 +91,8 @@ class DampedLinOSSLayer(nn.Module):
         self.ssm_size, self.hidden_dim, self.variant, self.backend = ssm_size, hidden_dim, variant, backend
         self.steps = nn.Parameter(dt_std * torch.randn(ssm_size))
         h = project(variant, *[self.steps.detach()] * 3).h
-        if initialization == "ring":
-            a, g, _ = ring_modes(variant, h, (r_min, r_max), (theta_min, theta_max))
-        elif initialization == "uniform":
-            a, g, _ = uniform_modes(variant, h, (A_min, A_max), (G_min, G_max))
-        else:
-            raise ValueError(f"initialization must be 'ring' or 'uniform', not {initialization!r}")
+        ring, uniform = ((r_min, r_max), (theta_min, theta_max)), ((A_min, A_max), (G_min, G_max))
+        a, g, _ = _draw_modes(initialization, variant, h, ring, uniform)
         self.A_diag, self.G_diag = nn.Parameter(a), nn.Parameter(g)
         self.B = nn.Parameter(torch.empty(ssm_size, hidden_dim, 2).uniform_(-1, 1) / math.sqrt(hidden_dim))
         self.C = nn.Parameter(torch.empty(hidden_dim, ssm_size, 2).uniform_(-1, 1) / math.sqrt(ssm_size))
@@ -73,35 +104,49 @@ class DampedLinOSSLayer(nn.Module):
         return project(self.variant, self.A_diag.to(dtype), self.G_diag.to(dtype), self.steps.to(dtype))
 
     def forward(self, x: Tensor, *, segments: Tensor | None = None) -> Tensor:
-        "`segments` holds ids, [batch, seq] or [seq]; where they change, the oscillators start at rest."
-        return self._run(x, None, segments, False)[0]
+        """The layer's output, shaped like `x`.
+
+        Parameters
+        ----------
+        x
+            `[batch, seq, hidden_dim]`.
+        segments
+            Integer ids, `[batch, seq]` or `[seq]`. Where they change, the oscillators start at rest.
+        """
+        return _run(self, x, None, segments, False)[0]
 
     def resume(
         self, x: Tensor, state: Tensor | None = None, *, segments: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        "The output for the next piece of a sequence, and the state to pass with the piece after it."
-        return self._run(x, state, segments, True)
+        """The output for the next piece of a sequence, and the state to pass with the piece after it.
 
-    def _run(self, x: Tensor, state: Tensor | None, segments: Tensor | None, keep: Any) -> tuple[Tensor, Any]:
-        _check_input(x, self.hidden_dim, segments=segments)
-        modes = self.modes()
-        pushes = F.linear(x, self.B.transpose(1, 2).flatten(0, 1)).to(modes.h.dtype)
-        bu = torch.view_as_complex(pushes.unflatten(2, (-1, 2))).transpose(0, 1)
-        segments = None if segments is None else segments.t()
-        result = run_dlinoss(
-            self.variant, *modes, bu, state=state, segments=segments, return_state=keep, backend=self.backend
-        )
-        positions, state = result if keep else (result, None)
-        pairs = torch.view_as_real(positions.transpose(0, 1)).flatten(2).to(x.dtype)
-        conjugate = torch.stack([self.C[..., 0], -self.C[..., 1]], dim=2).flatten(1)
-        return F.linear(pairs, conjugate).addcmul(self.D, x), state
+        Parameters
+        ----------
+        x, segments
+            As for `forward`, for this piece. Its first step always continues from `state`.
+        state
+            What the call for the piece before gave, complex `[2, batch, ssm_size]`. None starts at rest.
+        """
+        return _run(self, x, state, segments, True)
 
     def extra_repr(self) -> str:
         return f"{self.ssm_size}, {self.hidden_dim}, variant={self.variant!r}"
 
-# %% ../../../nbs/blocks/linoss/430_layers.ipynb #c9
+# %% ../../../nbs/blocks/linoss/430_layers.ipynb #00fa5018
 class DampedLinOSSBlock(nn.Module):
-    "x + Dropout(GLU(Dropout(GELU(layer(norm(x)))))). Other keywords go to `DampedLinOSSLayer`."
+    """A residual block: x + Dropout(GLU(Dropout(GELU(layer(norm(x)))))).
+
+    Parameters
+    ----------
+    ssm_size, hidden_dim
+        As for `DampedLinOSSLayer`.
+    dropout
+        The share of the activations that each dropout zeroes in training.
+    norm
+        "batch", "layer" or "rms". "batch" pools over time in training, so do not forecast with it.
+    **options
+        Other keywords of `DampedLinOSSLayer`.
+    """
 
     def __init__(
         self, ssm_size: int, hidden_dim: int, *, dropout: float = 0.1, norm: str = "batch", **options: Any
@@ -118,7 +163,16 @@ class DampedLinOSSBlock(nn.Module):
         self.glu, self.dropout = nn.Linear(hidden_dim, 2 * hidden_dim), nn.Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor | None = None, *, segments: Tensor | None = None) -> Tensor:
-        "`mask` is true at real steps and false at padding, which then stays out of the batch's statistics."
+        """The block's output, shaped like `x`.
+
+        Parameters
+        ----------
+        x, segments
+            As for `DampedLinOSSLayer.forward`.
+        mask
+            bool `[batch, seq]` or `[seq]`: True at real steps, False at padding, which then stays out of the
+            batch's statistics.
+        """
         _check_input(x, self.layer.hidden_dim, mask=mask)
         if mask is None:
             normed = self.norm(x.flatten(0, 1)).view_as(x)
@@ -129,14 +183,36 @@ class DampedLinOSSBlock(nn.Module):
         out: Tensor = x + self.dropout(F.glu(self.glu(mixed)))
         return out
 
-# %% ../../../nbs/blocks/linoss/430_layers.ipynb #c12
+# %% ../../../nbs/blocks/linoss/430_layers.ipynb #2ff1b905
 class BackboneOutput(NamedTuple):
-    features: Tensor  # [batch, seq, hidden_dim]
-    pooled: Tensor  # [batch, hidden_dim]: their mean over the real steps
+    """What `DampedLinOSSBackbone` returns.
+
+    Attributes
+    ----------
+    features
+        `[batch, seq, hidden_dim]`: the output of the last block.
+    pooled
+        `[batch, hidden_dim]`: its mean over the real steps.
+    """
+
+    features: Tensor
+    pooled: Tensor
 
 
 class DampedLinOSSBackbone(nn.Module):
-    "`num_blocks` blocks on `[batch, seq, input_dim]`. Other keywords go to `DampedLinOSSBlock`."
+    """A linear encoder, then a stack of `DampedLinOSSBlock`.
+
+    Parameters
+    ----------
+    num_blocks
+        The number of blocks.
+    input_dim
+        The channels of the input.
+    ssm_size, hidden_dim
+        The oscillators and the channels of each block.
+    **options
+        Other keywords of `DampedLinOSSBlock`, and so of `DampedLinOSSLayer`.
+    """
 
     def __init__(
         self, num_blocks: int, input_dim: int, ssm_size: int, hidden_dim: int, **options: Any
@@ -151,7 +227,15 @@ class DampedLinOSSBackbone(nn.Module):
     def forward(
         self, x: Tensor, mask: Tensor | None = None, *, segments: Tensor | None = None
     ) -> BackboneOutput:
-        "A named tuple: `features` at each step, and `pooled`, their mean over the real steps."
+        """A named tuple: `features` at each step, and `pooled`, their mean over the real steps.
+
+        Parameters
+        ----------
+        x
+            `[batch, seq, input_dim]`.
+        mask, segments
+            As for `DampedLinOSSBlock.forward`.
+        """
         _check_input(x, self.encoder.in_features, mask=mask)
         real = None if mask is None else mask.bool()[..., None]
         x = self.encoder(x if real is None else x.where(real, 0))
@@ -160,9 +244,17 @@ class DampedLinOSSBackbone(nn.Module):
         pooled = x.mean(1) if real is None else x.where(real, 0).sum(1) / real.sum(-2).clamp(min=1)
         return BackboneOutput(x, pooled)
 
-
+# %% ../../../nbs/blocks/linoss/430_layers.ipynb #4a032585
 class DampedLinOSSClassifier(nn.Module):
-    "The logits of `classes` classes for each series. Other arguments go to `DampedLinOSSBackbone`."
+    """A `DampedLinOSSBackbone`, and a linear head on its mean over time.
+
+    Parameters
+    ----------
+    classes
+        The number of classes.
+    num_blocks, input_dim, ssm_size, hidden_dim, **options
+        As for `DampedLinOSSBackbone`.
+    """
 
     def __init__(
         self, classes: int, num_blocks: int, input_dim: int, ssm_size: int, hidden_dim: int, **options: Any
@@ -172,5 +264,14 @@ class DampedLinOSSClassifier(nn.Module):
         self.head = nn.Linear(hidden_dim, check_count(classes, "classes"))
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """The logits of each series, `[batch, classes]`.
+
+        Parameters
+        ----------
+        x
+            `[batch, seq, input_dim]`.
+        mask
+            bool `[batch, seq]` or `[seq]`: True at real steps, False at padding.
+        """
         logits: Tensor = self.head(self.backbone(x, mask).pooled)
         return logits

@@ -12,12 +12,22 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-# %% ../../../nbs/blocks/linoss/434_modes.ipynb #c4
+# %% ../../../nbs/blocks/linoss/434_modes.ipynb #207b7fe6
 VARIANTS = ("imex1", "imex2", "im", "ex")  # in the engine's order
 
 
 class Modes(NamedTuple):
-    "Stiffness, damping and step, one value for each mode."
+    """The parameters of a bank of oscillators x'' = -a·x - g·x' + input, each `[modes]`.
+
+    Attributes
+    ----------
+    a
+        The stiffness.
+    g
+        The damping.
+    h
+        The length of a step.
+    """
 
     a: Tensor
     g: Tensor
@@ -49,7 +59,7 @@ def eigenvalues(variant: str, a: Tensor, g: Tensor, h: Tensor) -> Tensor:
     root: Tensor = middle + torch.where(middle < 0, -1, 1) * (((zz - xx) / 2) ** 2 + zx * xz + 0j).sqrt()
     return root
 
-# %% ../../../nbs/blocks/linoss/434_modes.ipynb #c9
+# %% ../../../nbs/blocks/linoss/434_modes.ipynb #62f2138d
 _SHORTEST_STEP, _INSIDE, _TINY, _HUGE = 1e-4, 1e-6, 1e-12, 1e8
 
 
@@ -58,7 +68,22 @@ def _between(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
 
 
 def project(variant: str, raw_a: Tensor, raw_g: Tensor, raw_step: Tensor) -> Modes:
-    "The stable modes for any finite raw parameters. Stiffness and damping that are stable already are kept."
+    """Turn any finite raw parameters into modes that oscillate without growing.
+
+    Parameters
+    ----------
+    variant
+        "imex1", "imex2", "im" or "ex". Each has its own stable region.
+    raw_a, raw_g
+        `[modes]`: stiffness and damping. Those inside that region are kept; others are clamped to it.
+    raw_step
+        `[modes]`: the step length before a sigmoid. The step is at least 1e-4.
+
+    Returns
+    -------
+    Modes
+        A named tuple of the stiffness `a`, the damping `g` and the step `h`, for `run_dlinoss`.
+    """
     check_variant(variant)
     h = raw_step.sigmoid().clamp(min=_SHORTEST_STEP)
     if variant in ("imex1", "imex2"):

@@ -20,7 +20,7 @@ from ma_transformer.engine import (
     refuse_transforms,
 )
 
-# %% ../../../nbs/blocks/linoss/438_native.ipynb #c4
+# %% ../../../nbs/blocks/linoss/438_native.ipynb #80709405
 def _packed(signal: Tensor) -> Tensor:
     "The kernels take any strides for steps and batch, but need each row's pairs side by side and aligned."
     step, batch, mode, part = signal.stride()
@@ -39,7 +39,7 @@ def _empty_signal(like: Tensor) -> Tensor:
 def _dense(x: Tensor | None) -> object:
     return borrow(None if x is None else x.contiguous())
 
-
+# %% ../../../nbs/blocks/linoss/438_native.ipynb #d2aae149
 def _outputs(bu: Tensor) -> tuple[Tensor, Tensor]:
     return _empty_signal(bu), bu.new_empty(2, *bu.shape[1:])
 
@@ -89,7 +89,7 @@ def _backward(
     )
     return dbu, dmodes, dstate
 
-# %% ../../../nbs/blocks/linoss/438_native.ipynb #c6
+# %% ../../../nbs/blocks/linoss/438_native.ipynb #ebb4879c
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     ctx.set_materialize_grads(False)
     ctx.variant = inputs[0]
@@ -130,7 +130,7 @@ def scan_pairs(
     variant: int, a: Tensor, g: Tensor, h: Tensor, starts: Tensor | None, state: Tensor | None, bu: Tensor
 ) -> tuple[Tensor, Tensor]:
     "The filter's output and last state. `bu` is [steps, batch, modes, 2]; `starts`, uint8 [steps, batch]."
-    refuse_transforms("D-LinOSS, but for backend='torch',")
+    refuse_transforms("D-LinOSS, unless backend='torch',")
     run: Any = _forward_op if needs_operator(bu) else _Eager.apply
     result: tuple[Tensor, Tensor] = run(variant, a, g, h, starts, state, bu)
     return result

@@ -67,7 +67,7 @@ def _step(
 def _per_lane(coefficients: Tensor, like: Tensor) -> tuple[Tensor, ...]:
     return coefficients.flatten(0, -2).to(like).repeat_interleave(2, dim=-1).unbind()
 
-# %% ../../../nbs/blocks/linoss/436_reference.ipynb #c7
+# %% ../../../nbs/blocks/linoss/436_reference.ipynb #3e37f08d
 def reference_dlinoss(
     variant: str,
     a_diag: Tensor,
@@ -78,7 +78,18 @@ def reference_dlinoss(
     state: Tensor | None = None,
     segments: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    "The positions and the last state, one step after another, in the precision of `bu`."
+    """`run_dlinoss` as a plain loop over the steps, in the precision of `bu`.
+
+    Parameters
+    ----------
+    variant, a_diag, g_diag, step, bu, state, segments
+        As for `run_dlinoss`.
+
+    Returns
+    -------
+    positions, state
+        The positions, shaped like `bu`, and the state after the last step, `[2, batch, modes]`.
+    """
     check_scan(variant, Modes(a_diag, g_diag, step), bu, state, segments)
     state = bu.new_zeros(2, *bu.shape[1:]) if state is None else state.to(bu.dtype)
     if not bu.numel():

@@ -37,8 +37,17 @@ def _on_engine(
         last = torch.view_as_complex(torch.stack([last[0] / h[:, None], out[-1]]))
     return torch.view_as_complex(out), last
 
-# %% ../../../nbs/blocks/linoss/432_scan.ipynb #c5
+# %% ../../../nbs/blocks/linoss/432_scan.ipynb #cc0d78aa
 @overload
+def run_dlinoss(
+    variant: str, a_diag: Tensor, g_diag: Tensor, step: Tensor, bu: Tensor, *, state: Tensor | None = ...,
+    segments: Tensor | None = ..., return_state: Literal[False] = ..., backend: str = ...,
+) -> Tensor: ...  # fmt: skip
+@overload
+def run_dlinoss(
+    variant: str, a_diag: Tensor, g_diag: Tensor, step: Tensor, bu: Tensor, *, state: Tensor | None = ...,
+    segments: Tensor | None = ..., return_state: Literal[True], backend: str = ...,
+) -> tuple[Tensor, Tensor]: ...  # fmt: skip
 def run_dlinoss(
     variant: str,
     a_diag: Tensor,
@@ -46,38 +55,38 @@ def run_dlinoss(
     step: Tensor,
     bu: Tensor,
     *,
-    state: Tensor | None = ...,
-    segments: Tensor | None = ...,
-    return_state: Literal[False] = ...,
-    backend: str = ...,
-) -> Tensor: ...
-@overload
-def run_dlinoss(
-    variant: str,
-    a_diag: Tensor,
-    g_diag: Tensor,
-    step: Tensor,
-    bu: Tensor,
-    *,
-    state: Tensor | None = ...,
-    segments: Tensor | None = ...,
-    return_state: Literal[True],
-    backend: str = ...,
-) -> tuple[Tensor, Tensor]: ...
-def run_dlinoss(
-    variant: str,  # "imex1", "imex2", "im" or "ex"
-    a_diag: Tensor,  # [modes]: the stiffness, used as given; `project_dlinoss` makes raw ones stable
-    g_diag: Tensor,  # [modes]: the damping
-    step: Tensor,  # [modes], positive
-    bu: Tensor,  # complex [steps, batch, modes], with any strides
-    *,
-    state: Tensor
-    | None = None,  # complex [2, batch, modes]: velocity and position before step 0; None: at rest
-    segments: Tensor | None = None,  # ids, [steps, batch] or [steps]; where they change, the state is cleared
-    return_state: bool = False,  # also return the state after the last step
+    state: Tensor | None = None,
+    segments: Tensor | None = None,
+    return_state: bool = False,
     backend: str = "auto",
 ) -> Tensor | tuple[Tensor, Tensor]:
-    "The position of every oscillator after every step, shaped like `bu`."
+    """Drive a bank of damped oscillators with a signal: the scan of D-LinOSS.
+
+    Parameters
+    ----------
+    variant
+        How a step is discretised: "imex1", "imex2", "im" or "ex".
+    a_diag, g_diag, step
+        Real `[modes]`: each mode's stiffness, damping and positive step length. They are used as given;
+        `project_dlinoss` makes raw ones stable.
+    bu
+        The input of each mode, complex `[steps, batch, modes]`, with any strides.
+    state
+        Complex `[2, batch, modes]`: velocity and position before the first step. None is at rest.
+    segments
+        Integer ids, `[steps, batch]` or `[steps]`. Where they change, the state is cleared.
+    return_state
+        Whether to return `state` too.
+    backend
+        "auto", "cpu", "cuda" or "torch".
+
+    Returns
+    -------
+    positions
+        The position of every oscillator after every step, shaped like `bu`.
+    state
+        With `return_state`: the state after the last step.
+    """
     modes = Modes(a_diag, g_diag, step)
     check_scan(variant, modes, bu, state, segments)
     if choose_backend("run_dlinoss", backend, bu) != "torch" and bu.numel():

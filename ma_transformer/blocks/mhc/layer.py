@@ -27,41 +27,26 @@ from .ops import mhc_forward_pre, mhc_post, mhc_sinkhorn
 from ...checks import check_count
 from ...engine import check_backend
 
-# %% ../../../nbs/blocks/mhc/450_layer.ipynb #c4
-class HyperConnection(nn.Module):
-    "`x + sublayer(x)`, on streams that mix by learned weights: [batch, seq, streams, dim] in and out."
+# %% ../../../nbs/blocks/mhc/450_layer.ipynb #209d7061
+def _initial(dim: int, streams: int, index: int, constrained: bool) -> tuple[Tensor, Tensor, Tensor]:
+    "`phi`, `alpha` and `bias` at the start."
+    eye, width = torch.eye(streams), streams * dim
+    pre, res = (eye[index % streams] + 1 / streams) / 2, 4 * (eye - 1) if constrained else eye
+    phi = torch.randn(streams * (streams + 2), width) / width**0.5
+    return phi, torch.full((3,), 0.01), torch.cat([pre.logit(), torch.zeros(streams), res.flatten()])
 
-    def __init__(
-        self,
-        sublayer: Callable[..., Tensor] | None,  # [batch, seq, dim] to the same; None: call `around`
-        dim: int,
-        streams: int = 4,
-        *,
-        index: int = 0,  # the layer's place in its network, which picks the stream that it favours at first
-        constrained: bool = True,  # False: mix by the logits themselves, as plain hyper-connections do
-        iters: int = 20,  # Sinkhorn's rounds
-        norm_eps: float = 1e-6,
-        hc_eps: float = 1e-6,
-        backend: str = "auto",  # with "tilelang", the steps after the pre step are left to "auto"
-    ) -> None:
-        super().__init__()
-        if sublayer is not None and not callable(sublayer):
-            raise TypeError(f"sublayer must be a module, a function or None; got {sublayer!r}")
-        constrained = check_flag(constrained, "constrained")
-        dim, streams = check_count(dim, "dim"), check_count(streams, "streams", 2)
-        index, iters = check_count(index, "index", 0), check_count(iters, "iters")
-        check_eps(norm_eps, hc_eps)
-        check_backend(backend, BACKENDS)
-        self.sublayer, self.dim, self.streams, self.backend = sublayer, dim, streams, backend
-        self.constrained, self.iters, self.norm_eps, self.hc_eps = constrained, iters, norm_eps, hc_eps
-        eye, width = torch.eye(streams), streams * dim
-        pre, res = (eye[index % streams] + 1 / streams) / 2, 4 * (eye - 1) if constrained else eye
-        self.phi = nn.Parameter(torch.randn(streams * (streams + 2), width) / width**0.5)
-        self.alpha = nn.Parameter(torch.full((3,), 0.01))
-        self.bias = nn.Parameter(torch.cat([pre.logit(), torch.zeros(streams), res.flatten()]))
-
-    def extra_repr(self) -> str:
-        return f"dim={self.dim}, streams={self.streams}, constrained={self.constrained}"
+# %% ../../../nbs/blocks/mhc/450_layer.ipynb #f16b2caa
+class _Steps(nn.Module):
+    phi: Tensor
+    alpha: Tensor
+    bias: Tensor
+    dim: int
+    streams: int
+    iters: int
+    constrained: bool
+    norm_eps: float
+    hc_eps: float
+    backend: str
 
     def _weights(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         check_streams(x)
@@ -76,7 +61,22 @@ class HyperConnection(nn.Module):
         return "auto" if self.backend == "tilelang" else self.backend
 
     def coefficients(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        "The sub-layer's input, `h_post`, and the matrices that mix the streams."
+        """What the layer would feed its sub-layer, and how it would mix the streams.
+
+        Parameters
+        ----------
+        x
+            The streams, `[batch, seq, streams, dim]`.
+
+        Returns
+        -------
+        h_in
+            `[batch, seq, dim]`: the sub-layer's input.
+        h_post
+            `[batch, seq, streams]`: how much of the sub-layer's output each stream receives.
+        h_res
+            `[batch, seq, streams, streams]`: the mixing matrices, after the constraint if there is one.
+        """
         weights = self._weights(x)
         h_in, h_post, h_res = mhc_forward_pre(
             x, *weights, False, self.norm_eps, self.hc_eps, backend=self.backend
@@ -88,7 +88,15 @@ class HyperConnection(nn.Module):
         )
 
     def around(self, sublayer: Callable[..., Tensor], x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-        "The layer around a sub-layer that it does not own."
+        """As `forward`, with a sub-layer that the layer does not own.
+
+        Parameters
+        ----------
+        sublayer
+            A module or function from `[batch, seq, dim]` to the same shape.
+        x, *args, **kwargs
+            As for `forward`.
+        """
         weights = self._weights(x)
         if choose(self.backend, x) != "triton":
             h_in, h_post, h_res = self.coefficients(x)
@@ -101,8 +109,60 @@ class HyperConnection(nn.Module):
         mixed: Tensor = Post.apply(x.detach(), f_out, h_post, h_res, self.iters * self.constrained, relay)  # type: ignore[no-untyped-call]
         return mixed
 
+# %% ../../../nbs/blocks/mhc/450_layer.ipynb #ee878e2f
+class HyperConnection(_Steps):
+    """`x + sublayer(x)`, on several residual streams that mix by learned weights (mHC).
+
+    Parameters
+    ----------
+    sublayer
+        A module or function from `[batch, seq, dim]` to the same shape. With None, call `around`.
+    dim
+        The channels of a stream.
+    streams
+        The number of streams, at least 2.
+    index
+        The layer's place in its network, which picks the stream that it reads most at first.
+    constrained
+        Whether the mixing matrices are made doubly stochastic. If False, the logits themselves mix.
+    iters
+        The rounds of Sinkhorn's scaling that make them so.
+    norm_eps, hc_eps
+        As for `mhc_forward_pre`.
+    backend
+        "auto", "golden", "triton" or "tilelang". The last runs the pre step, and "auto" the rest.
+    """
+
+    def __init__(
+        self, sublayer: Callable[..., Tensor] | None, dim: int, streams: int = 4, *, index: int = 0,
+        constrained: bool = True, iters: int = 20, norm_eps: float = 1e-6, hc_eps: float = 1e-6,
+        backend: str = "auto",
+    ) -> None:  # fmt: skip
+        super().__init__()
+        if sublayer is not None and not callable(sublayer):
+            raise TypeError(f"sublayer must be a module, a function or None; got {sublayer!r}")
+        constrained = check_flag(constrained, "constrained")
+        dim, streams = check_count(dim, "dim"), check_count(streams, "streams", 2)
+        index, iters = check_count(index, "index", 0), check_count(iters, "iters")
+        check_eps(norm_eps, hc_eps)
+        check_backend(backend, BACKENDS)
+        self.sublayer, self.dim, self.streams, self.backend = sublayer, dim, streams, backend
+        self.constrained, self.iters, self.norm_eps, self.hc_eps = constrained, iters, norm_eps, hc_eps
+        self.phi, self.alpha, self.bias = map(nn.Parameter, _initial(dim, streams, index, constrained))
+
+    def extra_repr(self) -> str:
+        return f"dim={self.dim}, streams={self.streams}, constrained={self.constrained}"
+
     def forward(self, x: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-        "The new streams. Further arguments go to the sub-layer."
+        """The new streams, shaped like `x`.
+
+        Parameters
+        ----------
+        x
+            The streams, `[batch, seq, streams, dim]`.
+        *args, **kwargs
+            Further arguments of the sub-layer.
+        """
         if self.sublayer is None:
             raise TypeError("sublayer is None, so call `around(sublayer, x)`")
         return self.around(self.sublayer, x, *args, **kwargs)

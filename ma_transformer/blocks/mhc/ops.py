@@ -23,21 +23,56 @@ from ma_transformer.blocks.mhc.checks import (
 from ...checks import check_count
 from ...engine import needs_autograd
 
-# %% ../../../nbs/blocks/mhc/456_ops.ipynb #c4
+# %% ../../../nbs/blocks/mhc/456_ops.ipynb #e58ee1f6
 def mhc_forward_pre(
-    x: Tensor,  # [batch, seq, n, dim]: the streams
-    phi: Tensor,  # [n² + 2n, n · dim], float32: rows for pre, post, then res in row-major order
-    alpha: Tensor,  # [3], float32: the scale of each of those groups
-    bias: Tensor,  # [n² + 2n], float32
-    outflag: bool = False,  # also return `inv_rms`, `h_mix` and `h_pre`, which carry no gradient
+    x: Tensor,
+    phi: Tensor,
+    alpha: Tensor,
+    bias: Tensor,
+    outflag: bool = False,
     norm_eps: float = 1e-6,
-    hc_eps: float = 1e-6,  # added to `h_pre`
+    hc_eps: float = 1e-6,
     *,
-    gamma: Tensor | None = None,  # [n, dim], float32: the norm's gain; None: ones
-    out_dtype: torch.dtype | None = None,  # of `h_in`: that of `x` (the default), or float32
+    gamma: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
     backend: str = "auto",
 ) -> tuple[Tensor, ...]:
-    "The sub-layer's input `h_in`, then `h_post` and the logits `h_res`."
+    """The pre step of mHC: from the streams, the sub-layer's input and the weights that mix them.
+
+    Parameters
+    ----------
+    x
+        The n streams, `[batch, seq, n, dim]`. The weights below are float32, or float64 if `x` is.
+    phi
+        `[n² + 2n, n·dim]`: the projection, with rows for pre, post, then res in row-major order.
+    alpha
+        `[3]`: the scale of each of those three groups.
+    bias
+        `[n² + 2n]`: added to the logits.
+    outflag
+        Whether to return the last three results too.
+    norm_eps
+        Added to the mean square in the RMS norm.
+    hc_eps
+        Added to `h_pre`.
+    gamma
+        `[n, dim]`: the gain of the norm. None stands for ones.
+    out_dtype
+        That of `h_in`: float32, or by default that of `x`.
+    backend
+        "auto", "golden" (plain PyTorch), "triton" or "tilelang".
+
+    Returns
+    -------
+    h_in
+        `[batch, seq, dim]`: the sub-layer's input, which is the streams weighted by `h_pre` and summed.
+    h_post
+        `[batch, seq, n]`: how much of the sub-layer's output each stream receives, from 0 to 2.
+    h_res
+        `[batch, seq, n, n]`: the logits of the mixing matrices, for `mhc_sinkhorn`.
+    inv_rms, h_mix, h_pre
+        With `outflag`: what `mhc_backward_manual` needs. They carry no gradient.
+    """
     check_pre(x, phi, alpha, bias, gamma)
     check_eps(norm_eps, hc_eps)
     outflag = check_flag(outflag, "outflag")
@@ -52,26 +87,43 @@ def mhc_forward_pre(
         return tuple(autograd.Pre.apply(*inputs, backend, eps, out_dtype, "saved" if outflag else ""))  # type: ignore[no-untyped-call]
     return tuple(autograd.pre(inputs, backend, eps, out_dtype)[: 6 if outflag else 3])
 
-# %% ../../../nbs/blocks/mhc/456_ops.ipynb #c5
+# %% ../../../nbs/blocks/mhc/456_ops.ipynb #dce90fd9
 def mhc_backward_manual(
     x: Tensor,
     phi: Tensor,
     alpha: Tensor,
     bias: Tensor,
-    inv_rms: Tensor,  # [batch, seq]; this and the next three are results of the forward pass
-    h_mix: Tensor,  # [batch, seq, n² + 2n]
-    h_pre: Tensor,  # [batch, seq, n]
-    h_post: Tensor,  # [batch, seq, n]
-    dh_in: Tensor,  # [batch, seq, dim]
-    dh_post: Tensor,  # [batch, seq, n]
-    dh_res: Tensor,  # [batch, seq, n, n]
-    gamma: Tensor | None = None,  # the one that the forward pass was given
+    inv_rms: Tensor,
+    h_mix: Tensor,
+    h_pre: Tensor,
+    h_post: Tensor,
+    dh_in: Tensor,
+    dh_post: Tensor,
+    dh_res: Tensor,
+    gamma: Tensor | None = None,
     norm_eps: float = 1e-6,
     hc_eps: float = 1e-6,
     *,
     backend: str = "auto",
 ) -> tuple[Tensor, ...]:
-    "`dx`, `dphi`, `dalpha`, `dbias` and `dgamma`, without autograd."
+    """The gradients of `mhc_forward_pre`, without autograd.
+
+    Parameters
+    ----------
+    x, phi, alpha, bias, gamma, norm_eps, hc_eps
+        The arguments that the forward pass was given.
+    inv_rms, h_mix, h_pre, h_post
+        Its results with `outflag=True`: `[batch, seq]`, `[batch, seq, n² + 2n]`, and twice `[batch, seq, n]`.
+    dh_in, dh_post, dh_res
+        The gradients of the loss by `h_in`, `h_post` and `h_res`, in their shapes.
+    backend
+        As for `mhc_forward_pre`.
+
+    Returns
+    -------
+    dx, dphi, dalpha, dbias, dgamma
+        The gradients of the loss by those arguments. `dgamma` is `[n, dim]` even if `gamma` is None.
+    """
     check_pre(x, phi, alpha, bias, gamma)
     check_eps(norm_eps, hc_eps)
     batch, seq, n, dim = x.shape
@@ -87,14 +139,24 @@ def mhc_backward_manual(
             return golden.backward(*inputs, norm_eps, hc_eps)
         return tuple(autograd.pre_backward(list(inputs), backend, [float(norm_eps), float(hc_eps)]))
 
-# %% ../../../nbs/blocks/mhc/456_ops.ipynb #c8
+# %% ../../../nbs/blocks/mhc/456_ops.ipynb #762e5acc
 def mhc_sinkhorn(
-    h_res: Tensor,  # [batch, seq, n, n], float32: logits
+    h_res: Tensor,
     iters: int = 20,
     *,
-    backend: str = "auto",  # "golden" or "triton"
+    backend: str = "auto",
 ) -> Tensor:
-    "Positive matrices whose rows sum to one, and whose columns nearly do."
+    """Turn logits into positive matrices whose rows sum to one, and whose columns nearly do.
+
+    Parameters
+    ----------
+    h_res
+        The logits, `[batch, seq, n, n]`, in float32 or float64. The result has the same shape.
+    iters
+        The rounds of scaling the columns, then the rows.
+    backend
+        "auto", "golden" or "triton".
+    """
     check_streams(h_res, "h_res")
     iters = check_count(iters, "iters")
     if h_res.shape[2] != h_res.shape[3]:
@@ -108,14 +170,28 @@ def mhc_sinkhorn(
 
 
 def mhc_post(
-    x: Tensor,  # [batch, seq, n, dim]
-    f_out: Tensor,  # [batch, seq, dim]: the sub-layer's output; float64 only if `x` is
-    h_post: Tensor,  # [batch, seq, n], float32
-    h_res: Tensor,  # [batch, seq, n, n], float32: used as given
+    x: Tensor,
+    f_out: Tensor,
+    h_post: Tensor,
+    h_res: Tensor,
     *,
-    backend: str = "auto",  # "golden" or "triton"
+    backend: str = "auto",
 ) -> Tensor:
-    "The new streams, shaped like `x`."
+    """The post step of mHC: the streams mixed, plus each one's share of the sub-layer's output.
+
+    Parameters
+    ----------
+    x
+        The streams, `[batch, seq, n, dim]`. The result has the same shape and dtype.
+    f_out
+        The sub-layer's output, `[batch, seq, dim]`. It may be float64 only if `x` is.
+    h_post
+        `[batch, seq, n]`, from `mhc_forward_pre`.
+    h_res
+        `[batch, seq, n, n]`: the mixing matrices, used as given, such as those of `mhc_sinkhorn`.
+    backend
+        "auto", "golden" or "triton".
+    """
     check_streams(x)
     batch, seq, n, dim = x.shape
     check_operand(x, "f_out", f_out, (batch, seq, dim), any_float=True)
