@@ -5,9 +5,10 @@
 # %% auto #0
 __all__ = ['inspect_ticks']
 
-# %% ../../nbs/readers/103_inspection.ipynb #da930242
+# %% ../../nbs/readers/103_inspection.ipynb #bf18d3da
 import tempfile
 from collections.abc import Iterator
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from .assemble.sessions import Assembler
 from .feeds import OUT_OF_ORDER, Ticks, find_feeds, finish
 from .tables.reading import HALTED, PLACES_KEPT, Options, Reading
 
-# %% ../../nbs/readers/103_inspection.ipynb #f12e2bd8
+# %% ../../nbs/readers/103_inspection.ipynb #f291b231
 def _tables(source: Ticks, reading: Reading) -> Iterator[pd.DataFrame]:
     "The tick table in pieces, with the `_file` and `_line` that each row came from."
     if reading.options == Options() and (folder := converted_folder(source)):
@@ -53,13 +54,24 @@ def _note(reading: Reading, problem: str, origins: Any) -> None:
     reading.note(problem, len(origins), places)
 
 
-def inspect_ticks(
-    source: Ticks,  # whatever `read_ticks` takes, or a handle from `open_ticks`
-    *,
-    stale: Any = "1min",  # a best quote older than this is stale
-    **options: Any,  # of `read_ticks`
-) -> Inspection:
-    "The format, the figures of each symbol, and the count and first places of each problem."
+def inspect_ticks(source: Ticks, *, stale: str | timedelta = "1min", **options: Any) -> Inspection:
+    """Check the quality of ticks: what they hold, and which rows have problems. They need not fit in memory.
+
+    Parameters
+    ----------
+    source
+        Whatever `read_ticks` takes, or a handle from `open_ticks`.
+    stale
+        A best quote that has not changed for longer than this time, such as "30s", counts as stale.
+    **options
+        The keyword arguments of `read_ticks`, such as `tz` and `columns`.
+
+    Returns
+    -------
+    Inspection
+        Print it for a report. `symbols` has a row of figures for each symbol, `problems` counts the rows
+        with each problem, and `places` gives their files and lines.
+    """
     reading, age = Reading(Options.named(options)), duration_ns(stale, "stale")
     symbols, levels = dict[str, SymbolStats](), 0
     for table in _tables(source, reading):
