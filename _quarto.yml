@@ -5,11 +5,13 @@ project:
 format:
   html:
     theme: [cosmo, styles.scss]
+    include-after-body: site.html
     toc: true
     tbl-colwidths: false
     html-math-method: mathml
     grid:
-      sidebar-width: 300px
+      sidebar-width: 280px
+      margin-width: 200px
       body-width: 950px
 
 website:

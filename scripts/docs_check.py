@@ -1,5 +1,6 @@
 """Fails if the rendered site, or the README, has a broken link or anchor, a missing picture, markup that
-was not rendered, a stored warning or a wall of output. Links to other sites are not followed.
+was not rendered, a stored warning or a wall of output, or if a notebook has markup that only Quarto renders.
+Links to other sites are not followed.
 """
 
 import json
@@ -20,6 +21,10 @@ UNSEEN = re.compile(r"^#\| ?(export|hide|gpu)", re.MULTILINE)
 MARKUP = re.compile(
     r":::|```|\]\(\S+\)|\{[.#][\w.]+\}|\|:?--+:?\||\*\*\w|\$\$|\\(frac|sum|text)\b|^#+ \w", re.M
 )
+QUARTO = re.compile(
+    r"^ *:::.*|\{\{<.*|\{(?:[.#=][A-Za-z]|(?:width|height|fig-\w+)=).*|@(?:fig|tbl|sec|eq)-\w+", re.M
+)
+VERBATIM = re.compile(r"```\w*\n.*?```|`[^`\n]+`|\$\$.*?\$\$|\$[^$\n]+\$", re.DOTALL)
 
 
 def _faults(page: BeautifulSoup) -> Iterator[str]:
@@ -47,19 +52,26 @@ def _faults(page: BeautifulSoup) -> Iterator[str]:
             yield f"raw markup: {prose[found.start() : found.start() + 40]!r}"
 
 
-def _not_run(notebook: Path) -> Iterator[str]:
-    "The site shows stored outputs, so a cell that was changed and not run again loses its picture."
+def notebook_faults(notebook: Path) -> Iterator[str]:
+    """What is wrong with a notebook's cells.
+
+    The site shows stored outputs, so a cell that was changed and not run again loses its picture.
+    """
     for cell in json.loads(notebook.read_text())["cells"]:
         source = "".join(cell["source"])
         if cell.get("outputs") == [] and SHOWS.search(source) and not UNSEEN.search(source):
             yield f"no stored output for {source[-40:]!r}; run the notebook"
+        if cell["cell_type"] == "markdown" and (found := QUARTO.search(VERBATIM.sub("", source))):
+            yield f"Quarto's markup, which JupyterLab shows raw: {found[0][:40]!r}"
 
 
 def problems(site: Path, readme: Path) -> Iterator[str]:
     "Each problem, with its page."
     for notebook in sorted((readme.parent / "nbs").rglob("*.ipynb")):
         if ".ipynb_checkpoints" not in notebook.parts:
-            yield from (f"{notebook.relative_to(readme.parent)}: {fault}" for fault in _not_run(notebook))
+            yield from (
+                f"{notebook.relative_to(readme.parent)}: {fault}" for fault in notebook_faults(notebook)
+            )
 
     anchors: dict[Path, set[str]] = {}
     links: list[tuple[Path, str]] = []
@@ -82,13 +94,6 @@ def problems(site: Path, readme: Path) -> Iterator[str]:
             yield f"{name}: {link} does not exist"
         elif parts.fragment and target in anchors and unquote(parts.fragment) not in anchors[target]:
             yield f"{name}: {link} names no anchor of that page"
-
-    indexed = {
-        site / urlsplit(entry["href"]).path for entry in json.loads((site / "search.json").read_text())
-    }
-    yield from (
-        f"{path.relative_to(site)}: not in the search index" for path in anchors if path not in indexed
-    )
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from textwrap import dedent
+from textwrap import dedent, indent
 
 Definition = ast.FunctionDef | ast.ClassDef
 
@@ -14,7 +14,7 @@ def public(body: list[ast.stmt]) -> list[Definition]:
 
 
 def _head(node: Definition, lines: list[str]) -> list[str]:
-    "The lines from `def` or `class` to the body, with the comments that describe the parameters."
+    "The lines from `def` or `class` to the body, with any comments among the parameters."
     first = node.body[0]
     end = min(part.lineno for part in [first, *getattr(first, "decorator_list", [])])
     return lines[node.lineno - 1 : max(end - 1, node.lineno)]
@@ -31,20 +31,42 @@ def _signature(node: Definition, lines: list[str]) -> str:
     return "\n".join([*marks, dedent("\n".join(shown)).rstrip()])
 
 
-def _markdown(docstring: str) -> str:
-    "A docstring in NumPy's style: its sections get bold titles, and their entries become definition lists."
-    text = re.sub(r"^(\w[\w ]*)\n-{3,}\n", r"**\1**\n\n", docstring, flags=re.MULTILINE)
-    start, title, sections = text.partition("\n**")
-    return (
-        start
-        + title
-        + re.sub(r"^(\S.*)\n    ((?:.+\n?)(?:    .+\n?)*)", r"`\1`\n:   \2\n", sections, flags=re.MULTILINE)
+def escape(text: str) -> str:
+    "Plain text as Markdown."
+    return re.sub(r"([^\w\s])", r"\\\1", text)
+
+
+def _prose(text: str) -> str:
+    "Pandoc wants a blank line before a list, and would take a session of Python for a quotation."
+    text = re.sub(r"^(?![-*] )(\S.*\n)(?=[-*] )", r"\1\n", text, flags=re.MULTILINE)
+    return re.sub(r"^>>> .*(?:\n.+)*", "```python\n\\g<0>\n```", text, flags=re.MULTILINE)
+
+
+def _entries(text: str) -> str:
+    "Each name with indented lines below it, as an item of a definition list. Those lines may hold more."
+
+    def item(found: re.Match[str]) -> str:
+        name, _, kind = found[1].replace("`", "").partition(" : ")
+        meaning = f"[{escape(kind)}]{{.kind}} " * bool(kind) + _entries(dedent(found[2]))
+        return f"\n`{name}`\n:   {indent(meaning, '    ').strip()}\n\n"
+
+    return _prose(
+        re.sub(r"^(?![-*] )(\S.*)(?<!:)\n(    .+(?:\n+    .+)*)\n*", item, text, flags=re.MULTILINE)
     )
 
 
-def entry(node: Definition, lines: list[str], undocumented: bool = False) -> str:
-    "Markdown for a definition and its members; for those without a docstring, only on request."
+def _markdown(docstring: str) -> str:
+    "A docstring in NumPy's style: its sections get bold titles, and their entries become definition lists."
+    start, *sections = re.split(r"^(\w[\w ]*)\n-{3,}\n", docstring, flags=re.MULTILINE)
+    parts = [_prose(start)]
+    for title, text in zip(sections[::2], sections[1::2], strict=True):
+        parts += [f"**{title}**", _prose(text) if title in ("Notes", "Examples") else _entries(text)]
+    return re.sub(r"\n{3,}", "\n\n", "\n\n".join(parts)).strip()
+
+
+def entry(node: Definition, lines: list[str], members: bool = True) -> str:
+    "Markdown for a definition, and for those of its members that have a docstring."
     text = f"```python\n{_signature(node, lines)}\n```\n\n{_markdown(ast.get_docstring(node) or '')}\n\n"
-    members = public(node.body) if isinstance(node, ast.ClassDef) else []
-    text += "".join(entry(each, lines) for each in members if undocumented or ast.get_docstring(each))
+    for member in public(node.body) if members and isinstance(node, ast.ClassDef) else []:
+        text += entry(member, lines) if ast.get_docstring(member) else ""
     return f"::: {{.definition}}\n{text}:::\n\n"

@@ -3,17 +3,25 @@
 An exported cell appears as each public definition, then its source, folded. nbdev would import every
 notebook to do this, and so run any example that shares a cell with an import.
 Reading the syntax tree runs nothing. A command appears as the table of its options.
+A page of internals opens with a notice.
 """
 
 import ast
+import os
 import re
 from pathlib import Path
 from typing import Any
 
 from docs_definitions import Definition, entry, public
+from docs_public import REFERENCE, is_internal
 from docs_reference import options, reference
 from execnb.nbio import mk_cell
 from nbdev.process import Processor
+
+INTERNAL = """::: internal
+<i class="bi bi-gear"></i> **Internal.** This page explains how the package works inside. The names that it
+defines may change in any release; those to rely on are in the [API reference]({}).
+:::"""
 
 
 class show_exports(Processor):  # type: ignore[misc]
@@ -21,6 +29,9 @@ class show_exports(Processor):  # type: ignore[misc]
 
     def begin(self) -> None:
         self.nb.cells = [self._shown(cell) for cell in self.nb.cells]
+        if is_internal(page := Path(self.nb.path_)):
+            notice = INTERNAL.format(os.path.relpath(REFERENCE, page.parent))
+            self.nb.cells.insert(1, mk_cell(notice, "markdown"))
         for index, cell in enumerate(self.nb.cells):
             cell.idx_ = index
 

@@ -1,5 +1,6 @@
 "What tests/promises/public_api.txt records of the Python package, and the notebook that defines each thing."
 
+import importlib
 import inspect
 import re
 import runpy
@@ -7,7 +8,8 @@ from functools import cache, reduce
 from pathlib import Path
 from typing import Any
 
-PROMISES = Path(__file__).resolve().parents[1] / "tests" / "promises"
+ROOT = Path(__file__).resolve().parents[1]
+PROMISES, REFERENCE = ROOT / "tests" / "promises", ROOT / "nbs" / "guide" / "075_reference.ipynb"
 _LISTING = (PROMISES / "public_api.txt").read_text()
 # Each recorded name, and whether it may be called.
 PROMISED = {
@@ -33,3 +35,23 @@ def notebook(thing: Any) -> str:
     found = re.search(r"File to edit: (?:\.\./)+nbs/(\S+\.ipynb)", module)
     assert found, f"{thing} was not exported from a notebook"
     return found[1]
+
+
+@cache
+def _public_pages() -> set[Path]:
+    commands = importlib.import_module("ma_transformer.cli").app.registered_commands
+    things = [*map(find, PROMISED), *(command.callback for command in commands)]
+    ours = (thing for thing in things if inspect.isclass(thing) or inspect.isfunction(thing))
+    pages = {
+        ROOT / "nbs" / notebook(thing) for thing in ours if thing.__module__.startswith("ma_transformer")
+    }
+    linked = re.findall(r"\]\(([\w./]+\.ipynb)", REFERENCE.read_text())
+    return pages | {(REFERENCE.parent / link).resolve() for link in linked}
+
+
+def is_internal(page: Path) -> bool:
+    """Whether a notebook is the source of a module, and yet defines nothing that is promised.
+
+    That is a public name, a command, or what the reference promises with a link, such as the tick table.
+    """
+    return bool(re.search(r'"#\| ?default_exp ', page.read_text())) and page.resolve() not in _public_pages()

@@ -1,6 +1,6 @@
 """The entries of the API reference, which are made whenever the site is rendered.
 
-`__all__` gives the names, and tests/promises/public_api.txt says which members of a class are public.
+tests/promises/public_api.txt gives the names, and says which members of a class are public.
 """
 
 import ast
@@ -8,63 +8,65 @@ import importlib
 import inspect
 import json
 import re
+from copy import copy
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import typer
-from docs_definitions import Definition, entry, public
+from docs_definitions import Definition, entry, escape, public
+from docs_public import PROMISED, find, notebook
 from docs_sidebar import NBS, pages
 
-# Each recorded name, and again with "(" if it may be called.
-_LISTING = (NBS.parent / "tests" / "promises" / "public_api.txt").read_text()
-PROMISED = {
-    name + end for name, call in re.findall(r"^([\w.]+)(\(?)", _LISTING, re.MULTILINE) for end in ("", call)
-}
 
-
-def _notebook(thing: Any) -> str:
-    "The notebook that defines it, which nbdev names at the top of the module."
-    found = re.search(r"File to edit: (?:\.\./)+nbs/(\S+\.ipynb)", Path(inspect.getfile(thing)).read_text())
-    assert found, f"{thing} was not exported from a notebook"
-    return found[1]
-
-
-def _title(notebook: str) -> str:
-    first_cell = json.loads((NBS / notebook).read_text())["cells"][0]
+def _title(page: str) -> str:
+    first_cell = json.loads((NBS / page).read_text())["cells"][0]
     return "".join(first_cell["source"]).splitlines()[0].lstrip("# ")
 
 
-def _is_promised(owner: str, member: ast.stmt) -> bool:
-    if isinstance(member, ast.AnnAssign):
-        return f"{owner}.{ast.unparse(member.target)}" in PROMISED
-    if isinstance(member, ast.FunctionDef):
-        return (f"{owner}(" if member.name == "__init__" else f"{owner}.{member.name}") in PROMISED
-    return True
+@cache
+def _source(file: str) -> tuple[dict[str, Definition], list[str]]:
+    text = Path(file).read_text()
+    return {
+        node.name: node for node in ast.parse(text).body if isinstance(node, Definition)
+    }, text.splitlines()
 
 
-def _shown(thing: Any, listed_as: str) -> str:
-    "The entry of a function, or of a class with the members that are promised under `listed_as`."
-    source, constants = Path(inspect.getfile(thing)).read_text(), vars(inspect.getmodule(thing))
-    (node,) = (node for node in public(ast.parse(source).body) if node.name == thing.__name__)
-    if isinstance(node, ast.ClassDef):
-        node.body = [member for member in node.body if _is_promised(listed_as, member)]
-    text = entry(node, source.splitlines(), undocumented=True)
-    text = text.replace(f"def {thing.__name__}(", f"def {listed_as.rpartition('.')[2]}(", 1)
-    for name in (
-        set(re.findall(r" = (_?[A-Z][A-Z_]+)\b", text)) & constants.keys()
-    ):  # defaults, by their values
+def _shown(node: Definition, owner: Any) -> str:
+    "The entry of a definition in the module of `owner`, with constants among its defaults given by value."
+    text = entry(node, _source(inspect.getfile(owner))[1], members=False)
+    constants = vars(inspect.getmodule(owner))
+    for name in set(re.findall(r" = (_?[A-Z][A-Z_]+)\b", text)) & constants.keys():
         text = re.sub(rf" = {name}\b", f" = {constants[name]!r}", text)
-    return text
+    returned = ast.unparse(node.returns).strip("'") if getattr(node, "returns", None) else ""
+    return text + f"See [`{returned}`](#{returned}) for what the result holds.\n\n" * (returned in PROMISED)
 
 
-def _described(thing: Any, listed_as: str) -> str:
-    "Its entry, with that of a base or a result which has no public name of its own."
-    text, result = _shown(thing, listed_as), getattr(thing, "__annotations__", {}).get("return")
-    bases = thing.__mro__[1:-1] if isinstance(thing, type) else ()
-    if len(bases) == 1 and bases[0].__module__.startswith("ma_transformer."):
-        text += f"It inherits:\n\n{_shown(bases[0], listed_as)}"
-    if isinstance(result, type) and result.__name__ in PROMISED:
-        text += f"It returns:\n\n{_shown(result, result.__name__)}"
+def _node(thing: Any) -> Definition:
+    return _source(inspect.getfile(thing))[0][thing.__name__]
+
+
+def _is_shown(name: str, member: ast.stmt) -> bool:
+    if isinstance(member, ast.AnnAssign):
+        return f"{name}.{ast.unparse(member.target)}" in PROMISED
+    return PROMISED[name] if getattr(member, "name", "") == "__init__" else True
+
+
+def _class(name: str, kind: type) -> str:
+    "A class with its promised fields, then a section for each promised method, its own or inherited."
+    node = copy(_node(kind))
+    node.body = [member for member in node.body if _is_shown(name, member)]
+    text, methods = _shown(node, kind), {}
+    for owner in (base for base in kind.__mro__ if base.__module__.startswith("ma_transformer.")):
+        for member in _node(owner).body:
+            if isinstance(member, ast.FunctionDef) and f"{name}.{member.name}" in PROMISED:
+                overloaded = any(ast.unparse(mark).endswith("overload") for mark in member.decorator_list)
+                if not overloaded and (
+                    member.name not in methods or ast.get_docstring(methods[member.name][0]) is None
+                ):
+                    methods[member.name] = member, owner
+    for method, (member, owner) in methods.items():
+        text += f"### `{name}.{method}` {{#{name}.{method} .unlisted}}\n\n{_shown(member, owner)}"
     return text
 
 
@@ -77,18 +79,18 @@ def _engine() -> str:
     return f"```python\n{text}\n```"
 
 
-def reference(module_name: str) -> str:
-    "Markdown for each public name of a module, in the order of the manual."
-    if module_name == "ma_core":
+def reference(module: str) -> str:
+    "Markdown for each public name of a module, or for the classes of `results`, in the order of the manual."
+    if module == "ma_core":
         return _engine()
-    module = importlib.import_module(module_name)
-    order = [page.as_posix() for page in pages()]
-    things = {name: inspect.unwrap(getattr(module, name)) for name in module.__all__}
-    text = ""
-    for name in sorted(things, key=lambda name: order.index(_notebook(things[name]))):
-        listed_as, notebook = f"{module_name.replace('ma_transformer', 'mt')}.{name}", _notebook(things[name])
-        text += f"## `{name}` {{#{listed_as}}}\n\n{_described(things[name], listed_as)}"
-        text += f"[In the manual: [{_title(notebook)}](../{notebook})]{{.source}}\n\n"
+    prefix = "" if module == "results" else module.replace("ma_transformer", "mt")
+    things = {name: inspect.unwrap(find(name)) for name in PROMISED if name.rpartition(".")[0] == prefix}
+    order, text = [page.as_posix() for page in pages()], ""
+    for name, thing in sorted(things.items(), key=lambda item: order.index(notebook(item[1]))):
+        page, short = notebook(thing), name.rpartition(".")[2]
+        text += f"## `{name}` {{#{name}}}\n\n[In the manual: [{_title(page)}](../{page})]{{.source}}\n\n"
+        shown = _class(name, thing) if inspect.isclass(thing) else _shown(_node(thing), thing)
+        text += shown.replace(f"def {thing.__name__}(", f"def {short}(", 1)
     return text
 
 
@@ -103,6 +105,5 @@ def options(command_name: str) -> str:
         name = each.name.upper() if each.param_type_name == "argument" else each.opts[0]
         unset = each.default is None or each.default is False or each.default == ""
         default = "required" if each.required else "" if unset else f"`{each.default}`"
-        meaning = re.sub(r"([^\w\s])", r"\\\1", each.help or "")  # it is plain text, not Markdown
-        text += f"| `{name}` | {default} | {meaning} |\n"
+        text += f"| `{name}` | {default} | {escape(each.help or '')} |\n"
     return text

@@ -1,7 +1,7 @@
 """The order of the manual, which is that of the tree. Run it to write nbs/sidebar.yml, which Quarto reads.
 
 Every notebook has a number of its own. A folder is a section, named in its `_metadata.yml`, and stands where
-its lowest number puts it.
+its lowest number puts it. The contents of a folder with an empty name stand among its parent's.
 """
 
 import re
@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from docs_public import is_internal
 
 NBS = Path(__file__).resolve().parents[1] / "nbs"
 MOST_IN_A_FOLDER = 20
@@ -47,10 +48,12 @@ def contents(nbs: Path = NBS) -> list[Any]:
     for page in pages(nbs):
         for folder in reversed(page.parents):
             if folder not in sections:
-                sections[folder] = []
-                title = yaml.safe_load((nbs / folder / "_metadata.yml").read_text())
-                sections[folder.parent].append(title | {"contents": sections[folder]})
-        sections[page.parent].append(page.as_posix())
+                title = yaml.safe_load((nbs / folder / "_metadata.yml").read_text())["section"]
+                sections[folder] = [] if title else sections[folder.parent]
+                if title:
+                    sections[folder.parent].append({"section": title, "contents": sections[folder]})
+        link = page.as_posix()
+        sections[page.parent].append({"href": link, "icon": "gear"} if is_internal(nbs / page) else link)
     return sections[Path()]
 
 

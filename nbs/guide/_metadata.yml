@@ -1,1 +1,1 @@
-section: Guide
+section: "" # its pages and folders stand at the top of the sidebar

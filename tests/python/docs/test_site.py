@@ -1,6 +1,5 @@
 "The scripts behind `make docs`, on small made-up sites."
 
-import importlib
 import json
 import re
 from pathlib import Path
@@ -10,14 +9,14 @@ import pytest
 ROOT = Path(__file__).resolve().parents[3]
 
 
-def problems(script, folder, body="", readme="", code="x = 1", indexed=("a.html", "b.html")):
+def problems(script, folder, body="", readme="", code="x = 1", prose=""):
     site = folder / "_docs"
     site.mkdir()
     (site / "a.html").write_text(f"<main>{body}</main>")
     (site / "b.html").write_text('<main><h2 id="here">Here</h2></main>')
-    (site / "search.json").write_text(json.dumps([{"href": name} for name in indexed]))
     (folder / "nbs").mkdir()
-    (folder / "nbs" / "01_b.ipynb").write_text(json.dumps({"cells": [{"source": code, "outputs": []}]}))
+    cells = [{"cell_type": "code", "source": code, "outputs": []}, {"cell_type": "markdown", "source": prose}]
+    (folder / "nbs" / "01_b.ipynb").write_text(json.dumps({"cells": cells}))
     (folder / "README.md").write_text(readme)
     return list(script("docs_check").problems(site, folder / "README.md"))
 
@@ -25,7 +24,8 @@ def problems(script, folder, body="", readme="", code="x = 1", indexed=("a.html"
 def test_a_sound_site_passes(script, tmp_path):
     body = '<a href="b.html#here">b</a> <a href="https://example.org/x">out</a>'
     body += "<code>#| gpu</code> <pre>a **b</pre>"
-    assert problems(script, tmp_path, body, "[b](nbs/01_b.ipynb#here)") == []
+    prose = "`{.python}`, $x^{.a}$ and {0.5, 1}\n\n```cpp\nTick{.time = 1};\n```"
+    assert problems(script, tmp_path, body, "[b](nbs/01_b.ipynb#here)", prose=prose) == []
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,10 @@ def test_a_sound_site_passes(script, tmp_path):
         ({"readme": "[c](nbs/c.ipynb)"}, "README.md: nbs/c.ipynb does not exist"),
         ({"readme": "[b](nbs/01_b.ipynb#there)"}, "no anchor"),
         ({"code": "result.plot();"}, "no stored output"),
-        ({"indexed": ["a.html"]}, "b.html: not in the search index"),
+        ({"prose": "Mind:\n\n::: callout-note\nThis.\n:::"}, "JupyterLab shows raw: '::: callout-note'"),
+        ({"prose": "## Costs {#costs}"}, "JupyterLab shows raw"),
+        ({"prose": "![](a.png){width=50%}"}, "JupyterLab shows raw"),
+        ({"prose": "{{< include a.md >}}"}, "JupyterLab shows raw"),
     ],
 )
 def test_each_fault_is_found(script, tmp_path, fault, message):
@@ -73,6 +76,30 @@ def test_a_folder_stands_where_its_lowest_number_puts_it(script, tmp_path):
     ]
 
 
+def test_a_folder_with_an_empty_name_is_no_section(script, tmp_path):
+    nbs = tree(tmp_path, "a/1_x", "a/b/2_y")
+    (nbs / "a" / "_metadata.yml").write_text('section: ""')
+    inner = {"section": "B", "contents": ["a/b/2_y.ipynb"]}
+    assert script("docs_sidebar").contents(nbs) == ["a/1_x.ipynb", inner]
+
+
+@pytest.mark.parametrize(
+    ("page", "internal"),
+    [
+        ("train/*_ridge", True),
+        ("readers/tables/*_encoding", True),
+        ("train/*_fit", False),  # a public function
+        ("trading/*_results", False),  # the class of a result
+        ("cli/*_run", False),  # a command
+        ("data/*_schema", False),  # promised by a link
+        ("tutorials/*_backtest", False),  # no module
+    ],
+)
+def test_a_module_that_defines_nothing_promised_is_internal(script, page, internal):
+    (path,) = (ROOT / "nbs").glob(f"{page}.ipynb")
+    assert script("docs_public").is_internal(path) == internal
+
+
 @pytest.mark.parametrize(
     ("names", "message"),
     [
@@ -87,25 +114,35 @@ def test_a_tree_out_of_order_is_refused(script, tmp_path, names, message):
         script("docs_sidebar").pages(tree(tmp_path, *names))
 
 
-@pytest.mark.parametrize(
-    "name", ["ma_transformer", *(f"ma_transformer.{x}" for x in ("data", "blocks", "research"))]
-)
-def test_the_reference_has_every_public_name(script, name):
-    assert f"<!-- reference: {name} -->" in (ROOT / "nbs/guide/075_reference.ipynb").read_text()
-    headings = re.findall(r"^## `(\w+)`", script("docs_reference").reference(name), re.MULTILINE)
-    assert sorted(headings) == sorted(importlib.import_module(name).__all__)
+def test_the_reference_has_every_public_name_and_method(script):
+    public = script("docs_public")
+    modules = re.findall(r"<!-- reference: (\S+) -->", public.REFERENCE.read_text())
+    text = "".join(map(script("docs_reference").reference, modules))
+    headings = re.findall(r"^###? `([\w.]+)`", text, re.MULTILINE)
+    assert len(headings) == len(set(headings))
+    assert {name for name, called in public.PROMISED.items() if called} - set(headings) == set()
+    assert {"mt.Forecaster", "Backtest", "Modes"} <= set(headings) <= set(public.PROMISED)
 
 
 def test_the_reference_shows_defaults_by_value_and_inherited_members(script):
     text = script("docs_reference").reference("ma_transformer")
-    assert "max_cache: int = 1048576" in text and "def is_causal(" in text and "class Backtest" in text
+    assert "max_cache: int = 1048576" in text and "def is_causal(" in text and "](#Backtest)" in text
     assert "def key_ranges(" not in text and "network: Network" not in text  # no underscore, but internal
 
 
-def test_a_docstrings_arguments_become_a_definition_list(script):
-    docstring = "Does it.\n\nParameters\n----------\na : int\n    One,\n    two.\n**options\n    More."
-    expected = "Does it.\n\n**Parameters**\n\n`a : int`\n:   One,\n    two.\n\n`**options`\n:   More.\n"
-    assert script("docs_definitions")._markdown(docstring) == expected
+@pytest.mark.parametrize(
+    ("entries", "expected"),
+    [
+        ("a\n    One,\n    two.\n**options\n    More.", "`a`\n:   One,\n    two.\n\n`**options`\n:   More."),
+        ("a : list[int]\n    One.", "`a`\n:   [list\\[int\\]]{.kind} One."),
+        ("a\n    One.\n\n    Two.", "`a`\n:   One.\n\n    Two."),
+        ("a\n    Has:\n    - `b`: one\n    - `c`: two", "`a`\n:   Has:\n\n    - `b`: one\n    - `c`: two"),
+        ("a\n    Columns.\n\n    b\n        One.", "`a`\n:   Columns.\n\n    `b`\n    :   One."),
+    ],
+)
+def test_a_docstrings_entries_become_a_definition_list(script, entries, expected):
+    markdown = script("docs_definitions")._markdown(f"Does it.\n\nReturns\n-------\n{entries}")
+    assert markdown == f"Does it.\n\n**Returns**\n\n{expected}"
 
 
 def test_a_command_is_shown_by_its_options(script):
