@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['borrow', 'current_stream', 'execution', 'cuda_obstacle', 'gpu_obstacle', 'missing_extra', 'BackendError',
            'check_backend', 'choose_backend', 'pick_device', 'needs_operator', 'needs_autograd', 'quick_apply',
-           'is_transformed', 'has_hooks', 'refuse_transforms', 'define_operator', 'define_bare_operator', 'SideStream',
-           'ma_core', 'to_dlpack']
+           'is_transformed', 'has_hooks', 'count_writes', 'refuse_transforms', 'define_operator',
+           'define_bare_operator', 'SideStream', 'ma_core', 'to_dlpack']
 
 # %% ../nbs/developing/910_engine.ipynb #c2
 import functools
@@ -166,7 +166,7 @@ def pick_device(device: str | torch.device) -> torch.device:
             raise ValueError(f"device {str(device)!r} is not available on this machine")
     return chosen
 
-# %% ../nbs/developing/910_engine.ipynb #c13
+# %% ../nbs/developing/910_engine.ipynb #05493439
 _PLAIN = (Tensor, torch.nn.Parameter)
 
 
@@ -209,6 +209,11 @@ def has_hooks(module: torch.nn.Module) -> bool:
         or module._backward_hooks
         or module._backward_pre_hooks
     ) or any(map(has_hooks, filter(None, module._modules.values())))
+
+
+def count_writes(x: Tensor) -> int:
+    "How often the memory of `x` was changed in place. A tensor made in inference mode keeps no count."
+    return 0 if x.is_inference() else x._version
 
 
 def refuse_transforms(operation: str) -> None:

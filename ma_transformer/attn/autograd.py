@@ -22,7 +22,7 @@ from ma_transformer.engine import (
     refuse_transforms,
 )
 
-# %% ../../nbs/attn/336_autograd.ipynb #379652ae
+# %% ../../nbs/attn/336_autograd.ipynb #6837ef72
 _COUNT = len(Inputs._fields)
 _CALL = ", ".join(f"Tensor{'?' * (name in Inputs._field_defaults)} {name}" for name in Inputs._fields)
 _CALL += ", str pattern, SymInt[] sizes, float scale, float softcap, float dropout, str backend"
@@ -38,7 +38,7 @@ def _unpack(call: tuple[Any, ...]) -> tuple[str, Pattern, Inputs, Scalars]:
         Scalars._make(scalars),
     )
 
-
+# %% ../../nbs/attn/336_autograd.ipynb #b174546a
 def _fake_forward(*call: Any) -> tuple[Tensor, Tensor]:
     inputs, key, sizes = Inputs._make(call[:_COUNT]), call[_COUNT], call[_COUNT + 1]
     check_inputs(pattern_of(key % ((1,) * len(sizes))), inputs)
@@ -47,6 +47,14 @@ def _fake_forward(*call: Any) -> tuple[Tensor, Tensor]:
     return q.new_empty(batch, queries, heads, inputs.v.shape[3]), lse
 
 
+_forward_op = define_bare_operator(
+    "attention_forward",
+    lambda *call: dispatch.forward(*_unpack(call), True),
+    _fake_forward,
+    f"({_CALL}) -> (Tensor, Tensor)",
+)
+
+# %% ../../nbs/attn/336_autograd.ipynb #f56a652e
 def _backward(*arguments: Any) -> tuple[Tensor, ...]:
     gradients = dispatch.backward(*_unpack(arguments[6:]), *arguments[:4], arguments[4:6])
     return tuple(arguments[1].new_empty(0) if x is None else x for x in gradients)
@@ -57,12 +65,6 @@ def _fake_backward(out: Tensor, lse: Tensor, *arguments: Any) -> tuple[Tensor, .
     return *(x.new_empty(x.shape) for x in arguments[4:7]), *rates
 
 
-_forward_op = define_bare_operator(
-    "attention_forward",
-    lambda *call: dispatch.forward(*_unpack(call), True),
-    _fake_forward,
-    f"({_CALL}) -> (Tensor, Tensor)",
-)
 _backward_op = define_bare_operator(
     "attention_backward",
     _backward,
@@ -71,7 +73,7 @@ _backward_op = define_bare_operator(
     " -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
 )
 
-# %% ../../nbs/attn/336_autograd.ipynb #f75bbeb9
+# %% ../../nbs/attn/336_autograd.ipynb #86022447
 class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Any:
@@ -122,7 +124,7 @@ def attend_eagerly(
     result = _apply(*inputs[:3], inputs.slopes, inputs.decay, (name, pattern, inputs, scalars, with_lse))
     return result if with_lse else (result, None)
 
-
+# %% ../../nbs/attn/336_autograd.ipynb #9a503302
 def _attend_traced(*call: Any) -> Any:
     inputs, (key, sizes, *scalars, backend) = Inputs._make(call[:_COUNT]), call[_COUNT:]
     return _apply(*inputs[:3], inputs.slopes, inputs.decay, (backend, (key, sizes), inputs, scalars, True))

@@ -24,7 +24,7 @@ Ints = NDArray[np.int64]
 Ranges = tuple[Ints, Ints]  # where they begin and end, each [queries, ranges]
 KeyTemplate = tuple[str, tuple[int, ...]]  # a key with %d in the place of these numbers
 
-# %% ../../nbs/attn/318_base.ipynb #c4
+# %% ../../nbs/attn/318_base.ipynb #2bb7923a
 class PatternBase:
     "What each kind of pattern defines, as a frozen dataclass."
 
@@ -39,6 +39,7 @@ class PatternBase:
 
     @property
     def needs_times(self) -> bool:
+        "Whether the pattern reads the times of the ticks."
         return False
 
     @property
@@ -51,7 +52,15 @@ class PatternBase:
         return None
 
     def sees(self, i: Tensor, j: Tensor, age: Tensor | None = None) -> Tensor:
-        "The definition, for positions that broadcast against each other. `age` is t_i - t_j."
+        """Whether each query sees each key, as a boolean tensor. This is the pattern's definition.
+
+        Parameters
+        ----------
+        i, j
+            Positions of queries and keys in their segment: integer tensors that broadcast together.
+        age
+            t_i - t_j in nanoseconds. Attention passes it only to a pattern whose `needs_times` is True.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define sees(i, j, age)")
 
     def key_ranges(self, queries: Ints, keys: int, times: Ints | None = None) -> Ranges:
@@ -84,23 +93,14 @@ class PatternBase:
 
     def _template(self, more: str = "", numbers: tuple[int, ...] = ()) -> KeyTemplate:
         # Joined by hand because torch.compile can follow this, and cannot follow json.dumps.
-        fields, own = (
-            "".join([f', "{name}": %d' for name in self._least]),
-            [getattr(self, name) for name in self._least],
-        )
+        fields = "".join([f', "{name}": %d' for name in self._least])
+        own = [getattr(self, name) for name in self._least]
         return '{"kind": "' + self._kind + '"' + fields + more + "}", (*own, *numbers)
 
     def _ranges(self, i: Ints, keys: int, times: Ints | None) -> Ranges:
         j = np.arange(keys)  # each key is a range of its own, unless a subclass knows better
         age = None if times is None else torch.from_numpy(times[i] - times)
         return j, j + self.sees(torch.from_numpy(i), torch.from_numpy(j), age).numpy()
-
-    def _extent(self) -> int:
-        "A length at which the pattern's shape shows."
-        return min(max(32, 3 * (self.lookback or 0)), 2**20)
-
-    def _example_times(self, seq: int) -> Ints:
-        return np.zeros(seq, np.int64)
 
 # %% ../../nbs/attn/318_base.ipynb #c6
 def checked_times(pattern: PatternBase, seq: int, times: ArrayLike | Tensor | None) -> Ints | None:

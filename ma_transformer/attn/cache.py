@@ -5,13 +5,16 @@
 # %% auto #0
 __all__ = ['KeyValueCache']
 
-# %% ../../nbs/attn/310_cache.ipynb #b0298b8f
+# %% ../../nbs/attn/310_cache.ipynb #c6ba81f0
+import copy
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .patterns import Pattern
+from ..engine import count_writes
 
 # %% ../../nbs/attn/310_cache.ipynb #293e1052
 def _first_needed(
@@ -36,7 +39,34 @@ def _first_needed(
         first = first.minimum((stale * (j + 1)).amax(dim=1, keepdim=True))
     return max(int(first.min()), 0)
 
-# %% ../../nbs/attn/310_cache.ipynb #2e575817
+# %% ../../nbs/attn/310_cache.ipynb #1746a41f
+@dataclass(eq=False)
+class _Source:
+    "Where the keys of a cache came from."
+
+    layer: int | None  # its id; a copy of the cache may go to a copy of the layer, and so has None
+    memory: Tensor | None  # the last that was added
+    writes: int | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"layer": None, "memory": self.memory}
+
+    def holds(self, layer: object, memory: Tensor | None) -> bool:
+        "Whether this call attends to a memory that is already cached. Raises if it does not fit the cache."
+        if self.layer not in (None, id(layer)):
+            raise ValueError(
+                "cache holds the keys of another layer; give each layer a KeyValueCache of its own"
+            )
+        if self.memory is None or memory is None:
+            return self.memory is not None
+        if (same := memory.is_set_to(self.memory)) and self.writes not in (None, count_writes(memory)):
+            raise ValueError(
+                "memory was changed in place since it was cached; "
+                "pass memory.clone() to add it, or None to add nothing"
+            )
+        return same
+
+# %% ../../nbs/attn/310_cache.ipynb #ac06eea8
 @dataclass(eq=False)
 class KeyValueCache:
     """What one `MultiheadAttention` remembers of one batch of sequences. A new one is empty.
@@ -46,7 +76,7 @@ class KeyValueCache:
 
     _buffers: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
     _length: int = field(default=0, init=False, repr=False)
-    _memory: Tensor | None = field(default=None, init=False, repr=False)  # the last that was added
+    _source: _Source = field(default_factory=lambda: _Source(None, None), init=False, repr=False)
 
     def __len__(self) -> int:
         return self._length
@@ -55,21 +85,19 @@ class KeyValueCache:
         return f"KeyValueCache({self._length} keys)"
 
     def __copy__(self) -> "KeyValueCache":
-        return _holding({name: x.clone() for name, x in self._buffers.items()}, self._length, self._memory)
+        buffers = {name: x.clone() for name, x in self._buffers.items()}
+        return _holding(buffers, self._length, copy.copy(self._source))
 
     def _held(self) -> dict[str, Tensor]:
         return {name: x[:, : self._length] for name, x in self._buffers.items()}
 
     def _extended(
-        self,
-        new: dict[str, Tensor],
-        memory: Tensor | None,
-        pattern: Pattern,
-        queries: int,
-        query_times: Tensor | None,
-    ) -> "KeyValueCache":
+        self, new: dict[str, Tensor], layer: object, memory: Tensor | None,
+        pattern: Pattern, queries: int, query_times: Tensor | None,
+    ) -> "KeyValueCache":  # fmt: skip
         "A cache with these keys too. This one keeps its contents, in case the call fails."
         buffers, start, (batch, added) = dict(self._buffers), self._length, new["k"].shape[:2]
+        source = _Source(id(layer), memory, None if memory is None else count_writes(memory))
         if buffers and "key_mask" in new:
             buffers.setdefault("key_mask", new["key_mask"].new_ones(buffers["k"].shape[:2]))
         elif "key_mask" in buffers:
@@ -87,7 +115,7 @@ class KeyValueCache:
         if buffers and start + added <= buffers["k"].shape[1] and not torch.is_grad_enabled():
             for name, x in new.items():
                 buffers[name][:, start : start + added] = x
-            return _holding(buffers, start + added, memory)
+            return _holding(buffers, start + added, source)
         ticks = {
             name: torch.cat([buffers[name][:, :start], x], 1) if buffers else x for name, x in new.items()
         }
@@ -97,10 +125,10 @@ class KeyValueCache:
         room = 0 if torch.is_grad_enabled() else 16 + (length if added < length else min(length, 1024))
         for name, x in ticks.items():
             buffers[name] = torch.cat([x[:, first:], x.new_empty(batch, room, *x.shape[2:])], dim=1)
-        return _holding(buffers, length, memory)
+        return _holding(buffers, length, source)
 
 
-def _holding(buffers: dict[str, Tensor], length: int, memory: Tensor | None) -> KeyValueCache:
+def _holding(buffers: dict[str, Tensor], length: int, source: _Source) -> KeyValueCache:
     cache = KeyValueCache()
-    cache._buffers, cache._length, cache._memory = buffers, length, memory
+    cache._buffers, cache._length, cache._source = buffers, length, source
     return cache

@@ -41,7 +41,7 @@ def _check_alike(axes: tuple[str, ...], **tensors: Tensor) -> None:
 
 _AXES = ("batch", "seq", "heads", "dim")
 
-# %% ../../nbs/attn/315_established.ipynb #c5
+# %% ../../nbs/attn/315_established.ipynb #57518e13
 class MACoreAttentionFunction:
     "Dense or windowed attention as one differentiable call."
 
@@ -54,19 +54,40 @@ class MACoreAttentionFunction:
         window_size: int = 64,
         use_causal_mask: bool = False,
     ) -> Tensor:
+        """Attend, with gradients.
+
+        Parameters
+        ----------
+        q, k, v
+            `[batch, seq, heads, dim]`, all of one shape, which the result has too.
+        sparse, window_size, use_causal_mask
+            As for `MACoreAttention`.
+        """
         _check_alike(_AXES, q=q, k=k, v=v)
         return attention(q, k, v, _pattern(sparse, window_size, use_causal_mask))
 
 
 class MACoreAttention(nn.Module):
-    "Dense or windowed attention, without parameters."
+    """Dense or windowed attention, without parameters.
+
+    Parameters
+    ----------
+    sparse
+        Whether a query sees only a window of keys.
+    window_size
+        How many ticks that window reaches on each side of the query.
+    use_causal_mask
+        Whether later keys are hidden.
+    fallback_training
+        Has no effect: training always uses the engine's backward pass.
+    """
 
     def __init__(
         self,
         sparse: bool = False,
         window_size: int = 64,
         use_causal_mask: bool = False,
-        fallback_training: bool = True,  # has no effect: training always uses the engine's backward pass
+        fallback_training: bool = True,
     ) -> None:
         super().__init__()
         _pattern(sparse, window_size, use_causal_mask)
@@ -74,6 +95,13 @@ class MACoreAttention(nn.Module):
         self.fallback_training = fallback_training
 
     def forward(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """The attention of each query over its keys.
+
+        Parameters
+        ----------
+        query, key, value
+            `[batch, seq, heads, dim]`, all of one shape, which the result has too.
+        """
         return MACoreAttentionFunction.apply(
             query, key, value, self.sparse, self.window_size, self.use_causal_mask
         )
@@ -81,16 +109,32 @@ class MACoreAttention(nn.Module):
     def extra_repr(self) -> str:
         return f"sparse={self.sparse}, window_size={self.window_size}, use_causal_mask={self.use_causal_mask}"
 
-
+# %% ../../nbs/attn/315_established.ipynb #f856a3a4
 def create_attention_layer(attention_type: str = "dense", **options: Any) -> MACoreAttention:
-    "A `MACoreAttention` that is 'dense' or 'sparse'; 'auto' is sparse."
+    """Make a `MACoreAttention`.
+
+    Parameters
+    ----------
+    attention_type
+        "dense" or "sparse". "auto" is sparse.
+    **options
+        `window_size`, `use_causal_mask` and `fallback_training`, as for `MACoreAttention`.
+    """
     if attention_type not in ("dense", "sparse", "auto"):
         raise ValueError(f"attention_type must be 'dense', 'sparse' or 'auto', not {attention_type!r}")
     return MACoreAttention(sparse=attention_type != "dense", **options)
 
 
 class SparseAttention(nn.Module):
-    "One head of windowed attention on [batch, seq, dim]. `use_ma_core=False` takes the 'torch' back end."
+    """One head of attention over a two-sided window, without parameters.
+
+    Parameters
+    ----------
+    window_size
+        How many ticks a query sees on each side.
+    use_ma_core
+        If False, it runs on the "torch" back end.
+    """
 
     def __init__(self, window_size: int = 3, use_ma_core: bool = True) -> None:
         super().__init__()
@@ -98,7 +142,14 @@ class SparseAttention(nn.Module):
         self.window_size, self.use_ma_core = window_size, use_ma_core
 
     def forward(self, query: Tensor, key: Tensor | None = None, value: Tensor | None = None) -> Tensor:
-        "`key` defaults to `query`, and `value` to `key`."
+        """The attention of each query over its window.
+
+        Parameters
+        ----------
+        query, key, value
+            `[batch, seq, dim]`, all of one shape, which the result has too. `key` defaults to `query`, and
+            `value` to `key`.
+        """
         key = query if key is None else key
         value = key if value is None else value
         _check_alike(("batch", "seq", "dim"), query=query, key=key, value=value)
@@ -110,9 +161,16 @@ class SparseAttention(nn.Module):
     def extra_repr(self) -> str:
         return f"window_size={self.window_size}, use_ma_core={self.use_ma_core}"
 
-# %% ../../nbs/attn/315_established.ipynb #c11
+# %% ../../nbs/attn/315_established.ipynb #0f74c130
 def pytorch_to_ma_core(tensor: Tensor) -> "ma_core.Tensor":
-    "The same memory if `tensor` is contiguous float32 on a device that the engine serves; otherwise a copy."
+    """A PyTorch tensor as a `ma_core.Tensor`, without its gradient.
+
+    Parameters
+    ----------
+    tensor
+        `[batch, seq, heads, dim]`. Its memory is shared if it is contiguous float32 on a device that the
+        engine serves. Otherwise it is copied.
+    """
     _check_alike(_AXES, tensor=tensor)
     if tensor.is_complex():
         raise ValueError(f"tensor must be real, not {tensor.dtype}")
@@ -126,7 +184,15 @@ def pytorch_to_ma_core(tensor: Tensor) -> "ma_core.Tensor":
 def ma_core_to_pytorch(
     tensor: "ma_core.Tensor", device: torch.device | str | None = None, dtype: torch.dtype | None = None
 ) -> Tensor:
-    "The same memory, unless another device or dtype is asked for."
+    """A `ma_core.Tensor` as a PyTorch tensor that shares its memory.
+
+    Parameters
+    ----------
+    tensor
+        The engine's tensor.
+    device, dtype
+        Those of the result. Any other than the tensor's own device and float32 make it a copy.
+    """
     if not isinstance(tensor, ma_core.Tensor):
         raise TypeError(f"tensor must be a ma_core.Tensor, not {type(tensor).__name__}")
     return from_dlpack(tensor).to(device=device, dtype=dtype)

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['MultiheadAttention']
 
-# %% ../../nbs/attn/309_layers.ipynb #c2
-from typing import Any, Self, cast
+# %% ../../nbs/attn/309_layers.ipynb #d7fa3d30
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -17,10 +17,12 @@ from .functional import attention
 from .patterns import Dense, Pattern
 from ..checks import check_count
 
-# %% ../../nbs/attn/309_layers.ipynb #c4
+# %% ../../nbs/attn/309_layers.ipynb #b20133f3
 class _Projections(nn.Module):
     qkv: nn.Linear
     out: nn.Linear
+    if TYPE_CHECKING:
+        pattern: Pattern
 
     def __init__(self, width: int, heads: int, kv_heads: int | None, bias: bool) -> None:
         super().__init__()
@@ -35,7 +37,14 @@ class _Projections(nn.Module):
         self.out = nn.Linear(width, width, bias=bias)
 
     def project(self, x: Tensor, memory: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
-        "q from `x`, and k and v from `memory` or else from `x`, each [batch, seq, its heads, dim]."
+        """The queries, keys and values, each `[batch, seq, its heads, width / heads]`.
+
+        Parameters
+        ----------
+        x, memory
+            `[batch, seq, width]`, whatever `batch_first` is. q comes from `x`, and k and v from `memory` or
+            else from `x`.
+        """
         if x.ndim != 3 or x.shape[2] != self.width:
             raise ValueError(f"x must have shape [batch, seq, {self.width}], not {list(x.shape)}")
         if memory is None:
@@ -62,25 +71,35 @@ class _Projections(nn.Module):
         return torch.unflatten(x, 2, (x.shape[2] // self.dim, self.dim))
 
     def _through_cache(
-        self, cache: KeyValueCache, x: Tensor, memory: Tensor | None, pattern: Pattern,
+        self, cache: KeyValueCache, x: Tensor, memory: Tensor | None,
         per_key: dict[str, Tensor], query_times: Tensor | None,
     ) -> tuple[Tensor, KeyValueCache]:  # fmt: skip
         "The queries, and a cache that holds the new keys too."
         if not hasattr(cache, "_extended"):
             raise TypeError(f"cache must be a KeyValueCache, not {type(cache).__name__}")
-        if cache._memory is not None and (memory is None or memory.is_set_to(cache._memory)):
+        if cache._source.holds(self, memory):
             return self.project(x, x[:, :0])[0], cache
-        if memory is not None and cache._memory is None and len(cache):
+        if memory is not None and cache._source.memory is None and len(cache):
             raise ValueError("cache holds the keys of self-attention; memory needs a cache of its own")
-        if memory is None and not pattern.is_causal:
-            raise ValueError(f"a cache cannot show a query later keys; use ({pattern!r}) & Causal()")
+        if memory is None and not self.pattern.is_causal:
+            raise ValueError(f"a cache cannot show a query later keys; use ({self.pattern!r}) & Causal()")
         q, k, v = self.project(x, memory)
         for name, ticks in per_key.items():
             check_per_tick(name, ticks, *k.shape[:2])
         new = {"k": k, "v": v} | {name: ticks.expand(k.shape[:2]) for name, ticks in per_key.items()}
-        return q, cache._extended(new, memory, pattern, q.shape[1], query_times)
+        return q, cache._extended(new, self, memory, self.pattern, q.shape[1], query_times)
 
-# %% ../../nbs/attn/309_layers.ipynb #4be1a83b
+    def extra_repr(self) -> str:
+        return f"heads={self.heads}, kv_heads={self.kv_heads}, pattern={self.pattern}"
+
+# %% ../../nbs/attn/309_layers.ipynb #b3cc2ec3
+def _check_call(x: Tensor, memory: Tensor | None) -> None:
+    for name, given in (("x", x), ("memory", x if memory is None else memory)):
+        if not isinstance(given, Tensor):
+            hint = "; pass it as cache=" if isinstance(given, KeyValueCache) else ""
+            raise TypeError(f"{name} must be a torch.Tensor, not {type(given).__name__}{hint}")
+
+
 def _converted(cls: type["MultiheadAttention"], module: nn.MultiheadAttention, pattern: Pattern) -> Any:
     if not isinstance(module, nn.MultiheadAttention):
         raise TypeError(f"module must be a torch.nn.MultiheadAttention, not {type(module).__name__}")
@@ -97,7 +116,7 @@ def _converted(cls: type["MultiheadAttention"], module: nn.MultiheadAttention, p
         setattr(owner, "bias" if name.endswith("bias") else "weight", copy)
     return layer.train(module.training)
 
-# %% ../../nbs/attn/309_layers.ipynb #af6ab546
+# %% ../../nbs/attn/309_layers.ipynb #0c68eb11
 class MultiheadAttention(_Projections):
     """Attention over `pattern`, between the linear layers `qkv` and `out`.
 
@@ -129,9 +148,14 @@ class MultiheadAttention(_Projections):
 
     @classmethod
     def from_torch(cls, module: nn.MultiheadAttention, pattern: Pattern = Dense()) -> Self:
-        """A layer with copies of the weights of `module`, and its dropout, `batch_first` and mode.
+        """A layer with copies of the weights of PyTorch's, and its dropout, `batch_first` and mode.
 
-        `pattern` takes the place of its `attn_mask`, and `key_mask=~key_padding_mask` that of its padding.
+        Parameters
+        ----------
+        module
+            An `nn.MultiheadAttention` without `kdim`, `vdim`, `add_bias_kv` or `add_zero_attn`.
+        pattern
+            Takes the place of its `attn_mask`. For padding, call with `key_mask=~key_padding_mask`.
         """
         return cast(Self, _converted(cls, module, pattern))
 
@@ -151,6 +175,7 @@ class MultiheadAttention(_Projections):
         times, segments, slopes, decay, key_mask, query_times
             As for `attention`. With a cache, they describe the new keys alone.
         """
+        _check_call(x, memory)
         if not self.batch_first:
             x, memory = x.transpose(0, 1), None if memory is None else memory.transpose(0, 1)
         given: dict[str, Any] = {"times": times, "segments": segments, "key_mask": key_mask}
@@ -158,7 +183,7 @@ class MultiheadAttention(_Projections):
             given["q"], given["k"], given["v"] = self.project(x, memory)
         else:
             per_key = {name: ticks for name, ticks in given.items() if ticks is not None}
-            q, extended = self._through_cache(cache, x, memory, self.pattern, per_key, query_times)
+            q, extended = self._through_cache(cache, x, memory, per_key, query_times)
             given = {"q": q} | extended._held()
         mixed = attention(
             **given, pattern=self.pattern, slopes=slopes, decay=decay, query_times=query_times,
@@ -168,6 +193,3 @@ class MultiheadAttention(_Projections):
             vars(cache).update(vars(extended))
         out: Tensor = self.out(mixed.flatten(2))
         return out if self.batch_first else out.transpose(0, 1)
-
-    def extra_repr(self) -> str:
-        return f"heads={self.heads}, kv_heads={self.kv_heads}, pattern={self.pattern}"

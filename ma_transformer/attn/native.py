@@ -56,7 +56,7 @@ def engine_pattern(key: str) -> ma_core._Pattern:
             return functools.reduce(operator.or_, (engine_pattern(piece.key) for piece in pattern.pieces))
     raise TypeError(f"the engine does not know the pattern {pattern!r}")
 
-# %% ../../nbs/attn/330_native.ipynb #c6
+# %% ../../nbs/attn/330_native.ipynb #b3c2d8ca
 def _lend(inputs: Inputs) -> tuple[object, ...]:
     q, k, v, times, segments, slopes, decay, key_mask, query_times, seed = inputs
     if times is segments is slopes is decay is key_mask is query_times is seed is None:
@@ -64,7 +64,7 @@ def _lend(inputs: Inputs) -> tuple[object, ...]:
     shown = None if key_mask is None else key_mask.view(torch.uint8)
     return tuple(map(borrow, (q, k, v, times, segments, slopes, decay, shown, query_times, seed)))
 
-
+# %% ../../nbs/attn/330_native.ipynb #a622fc8c
 def forward(
     pattern: Pattern, inputs: Inputs, scalars: Scalars, keep_lse: bool = True
 ) -> tuple[Tensor, Tensor | None]:
@@ -80,7 +80,7 @@ def forward(
     )  # fmt: skip
     return out, lse
 
-
+# %% ../../nbs/attn/330_native.ipynb #85e93d7f
 def backward(
     pattern: Pattern,
     inputs: Inputs,

@@ -28,35 +28,78 @@ if TYPE_CHECKING:
 
 _FAR = 2**40  # longer than any sequence, and safe to add to a position
 
-# %% ../../nbs/attn/306_patterns.ipynb #c4
-class Pattern(PatternBase):
-    "An immutable rule for which keys a query sees. `a | b` is the union; `a & Causal()` removes the future."
-
-    def __init_subclass__(cls) -> None:
-        cls._kind = cls.__name__ if cls.__module__ == __name__ else f"{cls.__module__}.{cls.__name__}"
-        if "sees" in vars(cls) and "_ranges" not in vars(cls):  # a parent's ranges would be of another mask
-            cls._ranges = PatternBase._ranges  # type: ignore[method-assign]
-
+# %% ../../nbs/attn/306_patterns.ipynb #93c78403
+class _Inspectable(PatternBase):
     def mask(self, seq: int, times: ArrayLike | Tensor | None = None) -> Tensor:
-        "The boolean [query, key] matrix, for looking at. Attention itself never builds it."
+        """The boolean `[query, key]` matrix, True where a key is seen. Attention itself never builds it.
+
+        Parameters
+        ----------
+        seq
+            The length of the sequence, in ticks.
+        times
+            The `seq` sorted times of the ticks, as integer nanoseconds or a column of datetimes. Only a
+            pattern with a `TimeWindow` needs them.
+        """
         stamps, at = checked_times(self, seq, times), torch.arange(seq)
         age = None if stamps is None else torch.from_numpy(stamps[:, None] - stamps)
         return self.sees(at[:, None], at[None, :], age)
 
     def nnz(self, seq: int, times: ArrayLike | Tensor | None = None) -> int:
-        "The number of visible pairs, which the work is proportional to."
+        """The number of visible pairs of a query and a key. The work of attention is proportional to it.
+
+        Parameters
+        ----------
+        seq, times
+            As for `mask`.
+        """
         return count_pairs(self, seq, checked_times(self, seq, times))
 
     def plot(
         self, seq: int | None = None, times: ArrayLike | Tensor | None = None, ax: "Axes | None" = None
     ) -> "Axes":
-        "Draw the mask. A pixel that stands for several keys is dark if any of them is visible."
+        """Draw the mask. A pixel that stands for several keys is dark if any of them is visible.
+
+        Parameters
+        ----------
+        seq
+            The length of the sequence, in ticks. By default that of `times`, or one that shows the shape.
+        times
+            As for `mask`. A `TimeWindow` is drawn over made-up times if there are none.
+        ax
+            The Matplotlib axes to draw on; by default new ones. They are returned.
+        """
         if seq is None:
             seq = self._extent() if times is None else np.shape(times)[0]
         seq = check_count(seq, "seq")
         if times is None and self.needs_times:
             times = self._example_times(seq)
         return draw(self, seq, checked_times(self, seq, times), ax)
+
+    def _repr_png_(self) -> bytes:
+        from matplotlib.figure import Figure
+
+        figure, png = Figure(figsize=(3, 3), dpi=80, layout="constrained"), io.BytesIO()
+        self.plot(ax=figure.subplots())
+        figure.savefig(png, format="png")
+        return png.getvalue()
+
+    def _extent(self) -> int:
+        "A length at which the pattern's shape shows."
+        return min(max(32, 3 * (self.lookback or 0)), 2**20)
+
+    def _example_times(self, seq: int) -> Ints:
+        return np.zeros(seq, np.int64)
+
+# %% ../../nbs/attn/306_patterns.ipynb #7d6d4d60
+class Pattern(_Inspectable):
+    "An immutable rule for which keys a query sees. `a | b` is the union; `a & Causal()` removes the future."
+
+    def __init_subclass__(cls) -> None:
+        cls._kind = cls.__name__ if cls.__module__ == __name__ else f"{cls.__module__}.{cls.__name__}"
+        if "sees" in vars(cls) and "_ranges" not in vars(cls):  # a parent's bounds are of another mask
+            for name in {"_ranges", "lookback", "reach"} - vars(cls).keys():
+                setattr(cls, name, vars(PatternBase)[name])
 
     def to_dict(self) -> dict[str, Any]:
         "The pattern as plain JSON values."
@@ -65,7 +108,13 @@ class Pattern(PatternBase):
 
     @staticmethod
     def from_dict(fields: Any) -> "Pattern":
-        "The inverse of `to_dict`. Anything else raises ValueError."
+        """Build a pattern from its stored form.
+
+        Parameters
+        ----------
+        fields
+            What `to_dict` gave for a built-in pattern. Anything else raises ValueError.
+        """
         try:
             arguments = {**fields}
             if "." in (name := arguments.pop("kind")):
@@ -95,15 +144,7 @@ class Pattern(PatternBase):
         kept = self if isinstance(other, Causal) else other
         return kept if isinstance(kept, PastOnly) else PastOnly(kept)
 
-    def _repr_png_(self) -> bytes:
-        from matplotlib.figure import Figure
-
-        figure, png = Figure(figsize=(3, 3), dpi=80, layout="constrained"), io.BytesIO()
-        self.plot(ax=figure.subplots())
-        figure.savefig(png, format="png")
-        return png.getvalue()
-
-# %% ../../nbs/attn/306_patterns.ipynb #c6
+# %% ../../nbs/attn/306_patterns.ipynb #8eee64ff
 @dataclass(frozen=True)
 class Dense(Pattern):
     "Every query sees every key."
@@ -121,7 +162,7 @@ class Dense(Pattern):
 
 @dataclass(frozen=True)
 class Causal(Pattern):
-    "j ≤ i."
+    "Each query sees its own position and every earlier one: j ≤ i."
 
     def sees(self, i: Tensor, j: Tensor, age: Tensor | None = None) -> Tensor:
         return j <= i
@@ -129,10 +170,18 @@ class Causal(Pattern):
     def _ranges(self, i: Ints, keys: int, times: Ints | None) -> Ranges:
         return np.zeros_like(i), i + 1
 
-
+# %% ../../nbs/attn/306_patterns.ipynb #08a048fb
 @dataclass(frozen=True)
 class Window(Pattern):
-    "i - before ≤ j ≤ i + after. So `Window(127)` is causal, with 128 keys."
+    """A sliding window: query i sees the keys i - before ≤ j ≤ i + after.
+
+    Parameters
+    ----------
+    before
+        How many earlier ticks a query sees besides its own. So `Window(127)` has 128 keys.
+    after
+        How many later ticks it sees. With 0 the window is causal.
+    """
 
     before: int
     after: int = 0
@@ -158,7 +207,15 @@ class Window(Pattern):
 
 @dataclass(frozen=True)
 class Dilated(Pattern):
-    "j = i - m·stride, for m = 0..before."
+    """A causal window with gaps: query i sees the keys j = i - m·stride, for m = 0..before.
+
+    Parameters
+    ----------
+    before
+        How many earlier keys a query sees besides its own.
+    stride
+        The distance between them, in ticks.
+    """
 
     before: int
     stride: int
@@ -178,10 +235,17 @@ class Dilated(Pattern):
         j = i - np.arange(min(self.before, keys // self.stride) + 1) * self.stride
         return j, j + 1
 
-# %% ../../nbs/attn/306_patterns.ipynb #c10
+# %% ../../nbs/attn/306_patterns.ipynb #4f6419e2
 @dataclass(frozen=True, init=False)
 class TimeWindow(Pattern):
-    "j ≤ i and t_i - t_j ≤ span: nanoseconds, a Timedelta, or a string such as `'50ms'`."
+    """A causal window in time: query i sees the keys j ≤ i with t_i - t_j ≤ span. It needs `times`.
+
+    Parameters
+    ----------
+    span
+        The age of the oldest key that is seen: a string such as "50ms", a Timedelta, or whole nanoseconds.
+        The attribute is in nanoseconds.
+    """
 
     span: int
     _least: ClassVar = {"span": 0}
@@ -222,10 +286,19 @@ class TimeWindow(Pattern):
         gaps = np.random.default_rng(0).gamma(0.15, 1 / 0.15, seq)
         return np.asarray(gaps.cumsum() * min(max(self.span, 1), _FAR) / 12, dtype=np.int64)
 
-# %% ../../nbs/attn/306_patterns.ipynb #c13
+# %% ../../nbs/attn/306_patterns.ipynb #edf6ef96
 @dataclass(frozen=True, init=False)
 class BlockSparse(Pattern):
-    "`layout[i // block, j // block]`, a square of ceil(keys / block); by default, blocks at most 1 apart."
+    """A mask of square blocks: query i sees key j if `layout[i // block, j // block]`.
+
+    Parameters
+    ----------
+    block
+        The side of a block, in ticks.
+    layout
+        A square matrix of booleans, with ceil(keys / block) rows. By default a block sees itself and its
+        neighbour on each side, at any length.
+    """
 
     block: int
     layout: tuple[tuple[int, ...], ...] | None
@@ -287,10 +360,16 @@ class BlockSparse(Pattern):
     def _extent(self) -> int:
         return len(self.layout) * self.block if self.layout else super()._extent()
 
-# %% ../../nbs/attn/306_patterns.ipynb #c16
+# %% ../../nbs/attn/306_patterns.ipynb #9a76a26d
 @dataclass(frozen=True)
 class Global(Pattern):
-    "i < count or j < count: the first ticks see everything, and everything sees them."
+    """Global tokens: the first ticks see every key, and every query sees them. It is not causal.
+
+    Parameters
+    ----------
+    count
+        How many ticks at the start of the sequence are global.
+    """
 
     count: int
     _least: ClassVar = {"count": 0}
@@ -495,10 +574,18 @@ class Clusters(Pattern):
     def _extent(self) -> int:
         return min(self.lookback * 5 // 4 + 1, 2**20)
 
-# %% ../../nbs/attn/306_patterns.ipynb #c26
+# %% ../../nbs/attn/306_patterns.ipynb #1168a79a
 @dataclass(frozen=True)
 class Longformer(Composite):
-    "`Window(window, window) | Global(global_tokens)`."
+    """A two-sided window and global tokens: `Window(window, window) | Global(global_tokens)`.
+
+    Parameters
+    ----------
+    window
+        How many ticks a query sees on each side.
+    global_tokens
+        How many ticks at the start see everything, and are seen by everything.
+    """
 
     window: int
     global_tokens: int = 2
@@ -511,7 +598,19 @@ class Longformer(Composite):
 
 @dataclass(frozen=True)
 class BigBird(Composite):
-    "Longformer, and for each block of queries a few of the earlier blocks, drawn at random."
+    """Longformer, and for each block of queries a few of the earlier blocks, drawn at random.
+
+    Parameters
+    ----------
+    window, global_tokens
+        As for `Longformer`.
+    random_blocks
+        How many earlier blocks each block of queries sees.
+    block
+        The size of a block, in ticks.
+    seed
+        Fixes the draw, which is the same in every call and for every head.
+    """
 
     window: int
     global_tokens: int = 2
@@ -529,7 +628,19 @@ class BigBird(Composite):
 
 @dataclass(frozen=True)
 class Financial(Composite):
-    "The last `local` ticks, and `cluster` ticks at each of the last `clusters` multiples of `stride`."
+    """A causal window of recent ticks, and short runs of older ticks at regular lags.
+
+    Parameters
+    ----------
+    local
+        The keys in the window, the query's own included.
+    stride
+        The distance between the older runs, in ticks. The nearest ends `stride` ticks before the query.
+    cluster
+        The ticks in each run.
+    clusters
+        The number of runs.
+    """
 
     local: int = 512
     stride: int = 1000

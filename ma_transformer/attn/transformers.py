@@ -5,7 +5,8 @@
 # %% auto #0
 __all__ = ['register_transformers']
 
-# %% ../../nbs/attn/314_transformers.ipynb #43d830ba
+# %% ../../nbs/attn/314_transformers.ipynb #b4a3acc2
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
@@ -17,7 +18,7 @@ from .functional import attention
 from .patterns import Causal, Dense, Pattern, Window
 from ..extras import require
 
-# %% ../../nbs/attn/314_transformers.ipynb #4a7c5733
+# %% ../../nbs/attn/314_transformers.ipynb #e2779f9f
 class _Mask(NamedTuple):
     pattern: Pattern
     keys: int  # a static cache has room for more
@@ -48,6 +49,15 @@ def _probe(sees: Callable[[Tensor, Tensor], Tensor], j: Tensor, queries: int, wi
         raise _refuse("a mask that is more than a window, padding and packed sequences")
     return _Mask(pattern, len(j), None, segments)
 
+# %% ../../nbs/attn/314_transformers.ipynb #656ffb0e
+def _check_model(config: object) -> None:
+    for kind in type(config).__mro__:
+        package, found, name = kind.__module__.rpartition("configuration_")
+        if found and name != "utils" and (code := sys.modules.get(f"{package}modeling_{name}")):
+            if not hasattr(code, "ALL_ATTENTION_FUNCTIONS"):
+                raise _refuse(f"{name}, which has attention code of its own")
+            return
+
 
 def _make_mask(
     batch_size: int, q_length: int, kv_length: int, *, q_offset: Any = 0, kv_offset: int = 0,
@@ -56,6 +66,7 @@ def _make_mask(
 ) -> Tensor:  # fmt: skip
     from transformers.masking_utils import bidirectional_mask_function, causal_mask_function
 
+    _check_model(more.get("config"))
     if more.get("use_vmap"):
         raise _refuse("a model that adds mask functions of its own")
     item, j = (
@@ -80,7 +91,8 @@ def _make_mask(
         mask = _probe(sees, j[:keys], q_length, more.get("local_size"))
     if attention_mask is not None and (torch.compiler.is_compiling() or not shown[:, : mask.keys].all()):
         mask = mask._replace(key_mask=shown[:, : mask.keys])
-    carrier = shown.to(torch.uint8)[:, None, None]  # only a tensor of four axes is handed on untouched
+    # Only a tensor of four axes is handed on untouched. With no rows, it cannot be mistaken for a mask.
+    carrier = shown.new_empty(batch_size, 1, 0, kv_length, dtype=torch.uint8)
     carrier.ma_transformer = mask  # type: ignore[attr-defined]
     return carrier
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['app', 'main']
 
-# %% ../../nbs/cli/800_api.ipynb #c3
+# %% ../../nbs/cli/800_api.ipynb #1ae1a069
 import os
 from typing import Annotated
 
@@ -16,7 +16,7 @@ from . import bench, convert, inspect, predict, replay, run
 from .common import plain_messages
 
 app = typer.Typer(
-    help="Forecasting from tick data.",
+    help="Forecast prices from tick data. To try it on simulated ticks: ma-transformer run --out demo",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,

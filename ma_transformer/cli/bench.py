@@ -17,13 +17,13 @@ from ..bench.suites import SUITES, run_suite, suite_folder
 from ..bench.tables import standings_text
 from .common import Device, check_output
 
-# %% ../../nbs/cli/824_bench.ipynb #c4
+# %% ../../nbs/cli/824_bench.ipynb #17bdbbfc
 def _check_output(output: Path, folder: Path) -> None:
     check_output("--output", output)
     if output.resolve() == folder.resolve():
-        raise IsADirectoryError(f"--output: {output} is the folder of the slots")
+        raise IsADirectoryError(f"--output: {output} is the folder that keeps the last two runs")
     if output.resolve() == (folder / "old.jsonl").resolve():
-        raise ValueError(f"--output: {output} is the slot that keeps the run before this one")
+        raise ValueError(f"--output: {output} is the file that keeps the run before this one")
 
 
 def _changes(folder: Path, top: int) -> str:
@@ -37,38 +37,40 @@ def _changes(folder: Path, top: int) -> str:
         else compare(before, after, top)
     )
 
-# %% ../../nbs/cli/824_bench.ipynb #c6
+# %% ../../nbs/cli/824_bench.ipynb #c150d308
 def bench(
-    suite: Annotated[str, Argument(help=f"{', '.join(SUITES)}.")],
+    suite: Annotated[str, Argument(help=f"What to time: {', '.join(SUITES)}.")],
     *,
     device: Device = "auto",
     workload: Annotated[
-        list[str] | None, Option("--workload", "--config", help="Only these workloads.")
+        list[str] | None, Option("--workload", "--config", help="Time only this workload; may be repeated.")
     ] = None,
     batch: Annotated[int | None, Option(min=1, help="For moe: sequences; by default 1.")] = None,
-    seq: Annotated[int | None, Option(min=1, help="For moe: tokens in each; by default 1.")] = None,
-    peer: Annotated[list[str] | None, Option(help="Only these peers, or none.")] = None,
+    seq: Annotated[int | None, Option(min=1, help="For moe: tokens a sequence; by default 1.")] = None,
+    peer: Annotated[list[str] | None, Option(help="Time only this other implementation, or none.")] = None,
     sweep: Annotated[list[str] | None, Option(help="Vary a size: window, or window=32,256.")] = None,
-    variants: Annotated[list[str] | None, Option(help="For dlinoss: imex1, imex2, im, ex.")] = None,
-    lengths: Annotated[list[str] | None, Option(help="For dlinoss: steps, such as 1024,4096.")] = None,
+    variants: Annotated[list[str] | None, Option(help="For dlinoss: schemes imex1, imex2, im, ex.")] = None,
+    lengths: Annotated[list[str] | None, Option(help="For dlinoss: lengths, such as 1024,4096.")] = None,
     batches: Annotated[list[str] | None, Option(help="For dlinoss: batch sizes.")] = None,
-    ssms: Annotated[list[str] | None, Option(help="For dlinoss: numbers of modes.")] = None,
+    ssms: Annotated[list[str] | None, Option(help="For dlinoss: numbers of oscillators.")] = None,
     raw_params: Annotated[
         bool, Option("--raw-params", "--raw_params", help="For dlinoss: time the projection too.")
     ] = False,
-    repeats: Annotated[int | None, Option(help="Samples; by default, what fits in a short time.")] = None,
-    warmup: Annotated[int | None, Option(help="Untimed calls first; by default, by time too.")] = None,
-    seed: Annotated[int, Option(help="Of the inputs.")] = 0,
+    repeats: Annotated[int | None, Option(help="Timed samples; by default, what fits a short time.")] = None,
+    warmup: Annotated[int | None, Option(help="Untimed calls first; by default, for a short time.")] = None,
+    seed: Annotated[int, Option(help="The random seed of the inputs.")] = 0,
     out_dir: Annotated[
-        Path | None, Option(help="For the last two runs; by default outputs/bench_SUITE.")
+        Path | None, Option(help="The folder of the last two runs; by default outputs/bench_SUITE.")
     ] = None,
     output: Annotated[Path | None, Option(help="A file for a copy of the results.")] = None,
     diff_only: Annotated[
         bool, Option("--diff-only", help="Compare the last two runs; time nothing.")
     ] = False,
     top: Annotated[int, Option(help="How many gains and losses to print.")] = 5,
-    no_backward: Annotated[bool, Option("--no-backward", "--no_backward", help="Forward only.")] = False,
-    no_nvtx: Annotated[bool, Option("--no-nvtx", help="Emit no NVTX ranges.")] = False,
+    no_backward: Annotated[
+        bool, Option("--no-backward", "--no_backward", help="Skip the backward pass.")
+    ] = False,
+    no_nvtx: Annotated[bool, Option("--no-nvtx", help="Emit no NVTX ranges for Nsight.")] = False,
 ) -> None:
     "Time the engine beside its peers, and compare with the last run."
     folder = suite_folder(suite, out_dir)

@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['convert']
 
-# %% ../../nbs/cli/816_convert.ipynb #c2
+# %% ../../nbs/cli/816_convert.ipynb #34730261
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from .common import Files, reads_ticks
+from ..data.schema import counted
 from ..readers.convert import convert_ticks
 
-# %% ../../nbs/cli/816_convert.ipynb #c4
+# %% ../../nbs/cli/816_convert.ipynb #98b74097
 @reads_ticks
 def convert(
     files: Files,
@@ -23,10 +24,8 @@ def convert(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier conversion.")] = False,
     reading: dict[str, Any],
 ) -> None:
-    "Write ticks as Parquet, by symbol and day, for run and predict to stream through."
+    "Write ticks as a folder of Parquet files, which run and predict read a part at a time."
     ticks = convert_ticks(files, out, overwrite=overwrite, **reading)
-    print(
-        f"{out} holds {len(ticks):,} ticks of {len(ticks.symbols):,} symbol{'s' * (len(ticks.symbols) > 1)}."
-    )
+    print(f"{out} holds {counted(len(ticks), 'tick')} of {counted(len(ticks.symbols), 'symbol')}.")
     for note, count in ticks.attrs["notes"].items():
-        print(f"{count:>12,}  {note}")
+        print(f"  {note}: {count:,}")

@@ -16,17 +16,17 @@ from .common import Files, check_output, reads_ticks
 from ..files import atomic_write
 from ..readers.inspection import inspect_ticks
 
-# %% ../../nbs/cli/812_inspect.ipynb #c4
+# %% ../../nbs/cli/812_inspect.ipynb #387f54b1
 @reads_ticks
 def inspect(
     files: Files,
     *,
-    stale: Annotated[str, Option(help="A best quote older than this is stale.")] = "1min",
-    plot: Annotated[Path | None, Option(help="A .png, .svg or .pdf of the busiest symbol.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, with more line numbers.")] = False,
+    stale: Annotated[str, Option(help="Count a best quote as stale if unchanged for this time.")] = "1min",
+    plot: Annotated[Path | None, Option(help="Draw the busiest symbol in this .png, .svg or .pdf.")] = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON, with more of the line numbers.")] = False,
     reading: dict[str, Any],
 ) -> None:
-    "Show the format, the figures of each symbol, and the lines that have problems."
+    "Show the format, statistics for each symbol, and the lines that have problems."
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise ValueError(f"--plot must end in .png, .svg or .pdf; got {plot}")
     if plot:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['predict']
 
-# %% ../../nbs/cli/808_predict.ipynb #c2
+# %% ../../nbs/cli/808_predict.ipynb #43c23749
 import sys
 import warnings
 from pathlib import Path
@@ -14,16 +14,16 @@ from typing import Annotated, Any
 from typer import Option
 
 from .common import Device, Files, Model, check_output, open_or_read, reads_ticks
-from ..data.schema import is_simulated
+from ..data.schema import counted, is_simulated
 from ..forecaster import load
 
-# %% ../../nbs/cli/808_predict.ipynb #c4
+# %% ../../nbs/cli/808_predict.ipynb #a02673a8
 @reads_ticks
 def predict(
     model: Model,
     files: Files,
     *,
-    out: Annotated[Path | None, Option(help="A .parquet or .csv file; by default, CSV is printed.")] = None,
+    out: Annotated[Path | None, Option(help="The .parquet or .csv to write; by default, print.")] = None,
     device: Device = "auto",
     reading: dict[str, Any],
 ) -> None:
@@ -35,4 +35,5 @@ def predict(
         warnings.warn("this model was trained on simulated ticks", stacklevel=1)
     forecaster.predict(ticks, out=out or sys.stdout)
     if out:
-        print(f"Wrote the forecasts of {len(ticks):,}{' simulated' * is_simulated(ticks)} ticks to {out}")
+        noun = "simulated tick" if is_simulated(ticks) else "tick"
+        print(f"Wrote the forecasts of {counted(len(ticks), noun)} to {out}")

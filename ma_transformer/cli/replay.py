@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Arrival', 'replay']
 
-# %% ../../nbs/cli/820_replay.ipynb #62516fd6
+# %% ../../nbs/cli/820_replay.ipynb #c1805c92
 import time
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -18,16 +18,14 @@ from typer import Option
 from .common import Files, Model, open_or_read, reads_ticks
 from ..data.folder import TickFolder
 from ..data.merged import symbols_of
-from ..data.schema import is_simulated
+from ..data.schema import counted, is_simulated
 from ..forecaster import load
 from ..stream.live import Stream
 from ..stream.market import MarketStream, merged_ticks
 from ..stream.served import MAX_CACHE
 
-# %% ../../nbs/cli/820_replay.ipynb #3318efe4
-Arrival = tuple[
-    int, bool, int, NDArray[np.float64], str
-]  # the row, whether it starts a session, and its tick
+# %% ../../nbs/cli/820_replay.ipynb #d5a9b80b
+Arrival = tuple[int, bool, int, NDArray[np.float64], str]  # row, starts a session, time, values, symbol
 
 
 def _arrivals(stream: Stream, ticks: pd.DataFrame | TickFolder) -> Iterator[Arrival]:
@@ -59,27 +57,30 @@ def _pushed(stream: Stream, ticks: pd.DataFrame | TickFolder) -> tuple[NDArray[A
 def _difference(live: NDArray[Any], batch: pd.DataFrame) -> str:
     gaps = (batch - live).abs().max()
     if unequal := int((batch.isna() != np.isnan(live)).any(axis=1).sum()):
-        raise ArithmeticError(f"{unequal:,} ticks have a forecast in batch or in the stream, but not in both")
+        raise ArithmeticError(
+            f"only one of batch and the stream has a forecast at {counted(unequal, 'tick')}"
+        )
     if gaps.isna().all():
         return "none, as no tick has both sides of the book"
     shares = (gaps / batch.std())[batch.std() > 0]
     relative = f", and at most {shares.max():.1e} of a forecast's standard deviation" if len(shares) else ""
     return f"{gaps.max():.1e}{relative}"
 
-
+# %% ../../nbs/cli/820_replay.ipynb #758e9816
 @reads_ticks
 def replay(
     model: Model,
     files: Files,
     *,
-    weights: Annotated[str, Option(help="How to hold the weights: float32 or float16.")] = "float32",
-    max_cache: Annotated[int, Option(help="The most ticks that the cache may grow to hold.")] = MAX_CACHE,
+    weights: Annotated[str, Option(help="The weights' precision: float32 or float16.")] = "float32",
+    max_cache: Annotated[int, Option(help="The most past ticks that attention may keep.")] = MAX_CACHE,
     reading: dict[str, Any],
 ) -> None:
-    "Push the files through a saved model tick by tick; print the latency and the difference from batch."
+    "Run a saved model tick by tick; print the latency in microseconds and the difference from predict."
     forecaster = load(model)
     stream, ticks = forecaster.stream(weights=weights, max_cache=max_cache), open_or_read(files, reading)
-    print(f"Replaying {len(ticks):,}{' simulated' * is_simulated(ticks)} ticks", flush=True)
+    noun = "simulated tick" if is_simulated(ticks) else "tick"
+    print(f"Replaying {counted(len(ticks), noun)}", flush=True)
     inside = stream.latencies(ticks)
     live, around = _pushed(stream, ticks)
     print(stream)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['run']
 
-# %% ../../nbs/cli/804_run.ipynb #6399136e
+# %% ../../nbs/cli/804_run.ipynb #439af909
 import json
 import textwrap
 from pathlib import Path
@@ -15,6 +15,7 @@ import pandas as pd
 from typer import Argument, Option
 
 from .common import Device, check_output, count_or_time, items, open_or_read, reads_ticks
+from ..data.schema import counted
 from ..data.simulate import simulate_ticks
 from ..features.targets import Target
 from ..files import write_together
@@ -23,7 +24,7 @@ from ..research.study import CHEAP_BASELINES, Study, run_study
 from ..research.verdicts import lead_verdict, money, profit_verdict
 from ..train.trainer import join_processes, process_rank
 
-# %% ../../nbs/cli/804_run.ipynb #c4
+# %% ../../nbs/cli/804_run.ipynb #6a2e72e7
 _SIMULATED = 200_000
 _OUTPUTS = ("model.safetensors", "metrics.json", "report.html")
 
@@ -43,7 +44,7 @@ def _target(labels: str, quantiles: str) -> dict[str, Any]:
         raise ValueError(f"--quantiles must be shares such as 0.1,0.9; got {quantiles!r}") from None
     return {"labels": labels if column == labels else Target(column), "quantiles": shares}
 
-
+# %% ../../nbs/cli/804_run.ipynb #f6e009c8
 def _print_trading(study: Study) -> None:
     if traded := study.traded:
         results = {f"quoting on {traded.horizon}": traded.informed, "quoting, no forecast": traded.blind}
@@ -75,7 +76,24 @@ def _conclude(study: Study, ticks: Any, files: list[str], out: Path) -> None:
         (scratch / "report.html").write_text(report, "utf-8", "replace")
     print(f"\nWrote {', '.join(_OUTPUTS)} to {out}")
 
-# %% ../../nbs/cli/804_run.ipynb #c6
+# %% ../../nbs/cli/804_run.ipynb #fd31e436
+_LABELS = (
+    "What to forecast: change or volatility (of the mid), classes (down, flat, up), or column:NAME (your "
+    "own). deeplob and tlob are published labels that leak."
+)
+_THRESHOLD = (
+    "Cross the spread when the forecast is beyond this, in price units; by default the spread plus two fees."
+)
+_HOLD = (
+    "After crossing the spread, close this long after the last signal: a count of ticks, or a time such as "
+    "1s. By default a position stays open until the opposite signal."
+)
+
+
+def _cost(text: str) -> Any:
+    return Option(help=text, rich_help_panel="The backtest")
+
+# %% ../../nbs/cli/804_run.ipynb #86fd9c85
 @reads_ticks
 def run(
     files: Annotated[
@@ -83,34 +101,30 @@ def run(
     ] = None,
     *,
     out: Annotated[Path, Option(help="The folder for the model, the metrics and the report.")],
-    horizons: Annotated[str, Option(help="Counts of ticks, or times such as 500ms.")] = "10,50,100",
-    labels: Annotated[
-        str, Option(help="change, classes, volatility or column:NAME; or deeplob or tlob, which leak.")
-    ] = "change",
+    horizons: Annotated[str, Option(help="How far ahead, in ticks or time: 50,500ms.")] = "10,50,100",
+    labels: Annotated[str, Option(help=_LABELS)] = "change",
     quantiles: Annotated[str, Option(help="Quantiles to forecast too, such as 0.1,0.9.")] = "",
-    features: Annotated[str, Option(help="Your own columns to use as inputs.")] = "",
+    features: Annotated[str, Option(help="Your own columns to use as inputs, such as alpha,beta.")] = "",
     drop: Annotated[str, Option(help="Inputs to leave out, such as flow,*@1024.")] = "",
-    together: Annotated[bool, Option("--together", help="Let each tick attend to all symbols.")] = False,
+    together: Annotated[bool, Option("--together", help="Forecast each symbol from all of them.")] = False,
     context: Annotated[str, Option(help="With --together: symbols to read and not forecast.")] = "",
-    config: Annotated[str, Option(help='ModelConfig as JSON: {"width": 128, "layers": 3}.')] = "{}",
-    epochs: Annotated[int | None, Option(help="The most passes; by default, set by the size.")] = None,
-    batch_ticks: Annotated[
-        int | None, Option(help="Ticks in each step; by default, more for more data.")
-    ] = None,
-    seed: Annotated[int, Option(help="Of the training, and of simulated ticks.")] = 0,
+    config: Annotated[str, Option(help='The network, as JSON: {"width": 128, "layers": 3}.')] = "{}",
+    epochs: Annotated[int | None, Option(help="The most passes over the ticks; by default 1 to 14.")] = None,
+    batch_ticks: Annotated[int | None, Option(help="Ticks in a step; by default 1,024 or more.")] = None,
+    seed: Annotated[int, Option(help="The random seed of training and of simulated ticks.")] = 0,
     device: Device = "auto",
     checkpoint: Annotated[Path | None, Option(help="A file to save training in and resume from.")] = None,
-    folds: Annotated[int | None, Option(help="Folds to walk forward; by default, one split.")] = None,
-    embargo: Annotated[str, Option(help="Ticks or time to drop between the parts of a fold.")] = "0",
+    folds: Annotated[int | None, Option(help="How many walk-forward folds; by default one split.")] = None,
+    embargo: Annotated[str, Option(help="With --folds: ticks, or a time, to drop between parts.")] = "0",
     baselines: Annotated[str, Option(help="Slower baselines to add: trees, deeplob or all.")] = "",
-    latency: Annotated[str, Option(help="For the backtest: from a tick to the order's arrival.")] = "1ms",
-    fee_bps: Annotated[float, Option(help="Basis points of a fill's value; negative for a rebate.")] = 0.3,
-    maker_fee_bps: Annotated[float | None, Option(help="The same for quoting, if it differs.")] = None,
-    fee_per_unit: Annotated[float, Option(help="A further fee for each share or contract.")] = 0,
-    multiplier: Annotated[float, Option(help="What a move of 1 in the price is worth for one unit.")] = 1,
-    threshold: Annotated[float | None, Option(help="For crossing; by default a round trip's cost.")] = None,
-    hold: Annotated[str, Option(help="For crossing: ticks or time to stay after the last signal.")] = "",
-    drop_spikes: Annotated[bool, Option("--drop-spikes", help="Leave spikes out of the scores.")] = False,
+    latency: Annotated[str, _cost("The time from a tick to the order's arrival, such as 500us.")] = "1ms",
+    fee_bps: Annotated[float, _cost("The fee in basis points of a fill's value; below 0, a rebate.")] = 0.3,
+    maker_fee_bps: Annotated[float | None, _cost("Basis points for quoting; by default --fee-bps.")] = None,
+    fee_per_unit: Annotated[float, _cost("A further fee per share or contract, in the quote currency.")] = 0,
+    multiplier: Annotated[float, _cost("What a price move of 1 is worth: 50 for an ES future.")] = 1,
+    threshold: Annotated[float | None, _cost(_THRESHOLD)] = None,
+    hold: Annotated[str, _cost(_HOLD)] = "",
+    drop_spikes: Annotated[bool, Option("--drop-spikes", help="Leave price spikes out of scores.")] = False,
     simulate: Annotated[int, Option(help="How many ticks to simulate, when no file is given.")] = _SIMULATED,
     reading: dict[str, Any],
 ) -> None:
@@ -132,7 +146,7 @@ def run(
     }
     ticks: Any = open_or_read(files, reading) if files else simulate_ticks(simulate, seed)
     if process_rank()[0] == 0:
-        print(f"{'Read' if files else 'Simulated'} {len(ticks):,} ticks.", flush=True)
+        print(f"{'Read' if files else 'Simulated'} {counted(len(ticks), 'tick')}.", flush=True)
     study = run_study(
         ticks,
         [count_or_time(horizon) for horizon in items(horizons)],

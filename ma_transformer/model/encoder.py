@@ -78,7 +78,7 @@ class Block(nn.Module):
         h = self.connections.around(0, mix, h)
         return self.connections.around(1, lambda x: self.feed_forward(self.norm(x)), h), state
 
-# %% ../../nbs/model/522_encoder.ipynb #18b1b03a
+# %% ../../nbs/model/522_encoder.ipynb #d624bf27
 def run_fused(
     blocks: Iterable[Block],
     x: Tensor | None,
@@ -106,7 +106,7 @@ def run_fused(
     h, out = tickwise(x, h, layers._replace(exit=ends.exit))
     return h, out, after
 
-# %% ../../nbs/model/522_encoder.ipynb #34e291f1
+# %% ../../nbs/model/522_encoder.ipynb #ebdd1850
 def _is_usual(block: Block) -> bool:
     ends = block.mixer.projections()
     return [*map(type, block.feed_forward.children())] == [nn.Linear, nn.ReLU, nn.Linear] and (
@@ -143,9 +143,8 @@ class Transformer(Encoder):
         return self._fused(head, x, Context(times, segments))
 
     def _fused(self, head: nn.Linear | None, x: Tensor, context: Context) -> Tensor:
-        return run_fused(cast(Iterable[Block], self.blocks), x, None, Layers(self.embed, exit=head), context)[
-            1
-        ]
+        blocks = cast(Iterable[Block], self.blocks)
+        return run_fused(blocks, x, None, Layers(self.embed, exit=head), context)[1]
 
     def _start(self, x: Tensor, *_: object) -> tuple[Tensor, None]:
         h = self.embed(x).to(self.embed.weight.dtype)  # under autocast, the stream stays in fp32

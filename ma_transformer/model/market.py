@@ -22,19 +22,29 @@ from ..features.inputs import Features
 from .encoder import Encoder
 from .tickwise import Layers, reference_tickwise, tickwise, tickwise_obstacle
 
-# %% ../../nbs/model/528_market.ipynb #70728817
+# %% ../../nbs/model/528_market.ipynb #84def825
 MOST_WINDOW = 4096
 
 
 @dataclass(frozen=True)
 class MarketConfig:
-    "The market layer's shape, and what it knows of the symbols."
+    """The market layer's shape, and what it knows of the symbols.
 
-    window: int  # how many ticks of all symbols a tick sees
-    context: tuple[str, ...] = ()  # the symbols that are read and not forecast
-    silences: tuple[
-        int, ...
-    ] = ()  # for each symbol, the most ticks of others between two of its own in training
+    Attributes
+    ----------
+    window
+        How many ticks of all symbols a tick sees.
+    context
+        The symbols that are read and not forecast.
+    silences
+        For each symbol, the most ticks of others between two of its own in training.
+    width, heads
+        The size of the layer's hidden vector, and its count of attention heads.
+    """
+
+    window: int
+    context: tuple[str, ...] = ()
+    silences: tuple[int, ...] = ()
     width: int = 64
     heads: int = 4
 
@@ -62,7 +72,7 @@ def marks(symbols: NDArray[np.integer[Any]], openings: NDArray[np.bool_]) -> Ten
     "Each tick's symbol number and whether it is an opening, as one integer."
     return torch.from_numpy(2 * symbols.astype(np.int64) + openings)
 
-# %% ../../nbs/model/528_market.ipynb #ae34d1d3
+# %% ../../nbs/model/528_market.ipynb #d48d3155
 PACE = 5.0  # decays and sinks are stored over this, and so learn faster; stored models depend on it
 
 
@@ -89,9 +99,7 @@ class MarketLayer(Encoder):
         return tickwise_obstacle(x, self.width)
 
     def _tickwise(self, x: Tensor, h: Tensor, layers: Layers, parts: int = 1) -> tuple[Tensor, ...]:
-        if self.fusion_obstacle(x):
-            return reference_tickwise(x, h, layers, parts)
-        return tickwise(x, h, layers, parts, torch.bfloat16 if x.is_cuda and parts > 1 else torch.float32)
+        return (reference_tickwise if self.fusion_obstacle(x) else tickwise)(x, h, layers, parts)
 
     def attend(self, parts: Sequence[Tensor], times: Tensor, openings: Tensor) -> Tensor:
         "The heads' outputs, side by side, from the queries, keys and values."
@@ -127,20 +135,19 @@ class Market(nn.Module):
         for linear in layer.children():
             linear.weight.data = linear.weight.data.half().float()
 
-# %% ../../nbs/model/528_market.ipynb #b02359da
-_PIECE = {"cpu": 2**12, "cuda": 2**16}
+# %% ../../nbs/model/528_market.ipynb #8bac7c8c
+_PIECE = 2**12
 
 
 class MarketRunner:
     "Gives `head(layer(...))` for records in time order, which have `x`, `time`, `symbol` and `opening`."
 
     def __init__(self, layer: MarketLayer, head: nn.Linear) -> None:
-        self.layer, self.head, self.device = layer, head, head.weight.device
-        self.piece = _PIECE.get(self.device.type, _PIECE["cpu"])
+        self.layer, self.head, self.piece = layer, head, _PIECE
         self.held: NDArray[Any] | None = None
 
     def __call__(self, rows: NDArray[Any]) -> Tensor:
-        "[rows, outputs] on the CPU. Only the last call's rows may be no multiple of `piece`."
+        "[rows, outputs]. Only the last call's rows may be no multiple of `piece`."
         return torch.cat([self._run(rows[n : n + self.piece]) for n in range(0, len(rows), self.piece)])
 
     def _run(self, new: NDArray[Any]) -> Tensor:
@@ -149,12 +156,8 @@ class MarketRunner:
         end, window = len(held) + len(new), self.layer.window
         stamp = int(np.searchsorted(rows["time"], rows["time"][-1]))
         self.held = np.concatenate([rows[:stamp][-window:], rows[stamp:end][-window:]])
-        x, times = (torch.from_numpy(rows[name].copy()) for name in ("x", "time"))
-        given = (
-            each[None].to(self.device) for each in (x.float(), times, marks(rows["symbol"], rows["opening"]))
-        )
-        with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            h = self.layer(*given, exact=(exact := self.device.type == "cpu"))[0]
-            dtype = torch.float64 if exact else h.dtype
-            out = nn.functional.linear(h.to(dtype), self.head.weight.to(dtype), self.head.bias.to(dtype))
-        return out[len(held) : end].float().cpu()
+        x, times = (torch.from_numpy(rows[name].copy())[None] for name in ("x", "time"))
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            h = self.layer(x.float(), times, marks(rows["symbol"], rows["opening"])[None], exact=True)[0]
+            out = nn.functional.linear(h.double(), self.head.weight.double(), self.head.bias.double())
+        return out[len(held) : end].float()

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['listed', 'check_symbols', 'Silences', 'with_trades_as_quotes', 'rows_of', 'record_type', 'Recorder', 'predict_ticks']
 
-# %% ../../nbs/model/542_together.ipynb #948b0031
+# %% ../../nbs/model/542_together.ipynb #a72117a0
 import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import compress
@@ -16,14 +16,28 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..data.folder import TickFolder, check_either, in_tables
-from ..data.merged import Merged, Records, symbol_runs, symbols_of
+from ma_transformer.data.merged import (
+    Merged,
+    Records,
+    check_overlap,
+    symbol_runs,
+    symbols_of,
+    without_symbols,
+)
 from ..data.schema import Floats, time_ns
 from ..features.inputs import Featurizer
+from ..features.symbols import warn_of_units
 from .bundle import Bundle
-from .inference import NO_SIZES, NetworkRunner, lacks_sizes, predict_tables
+from ma_transformer.model.inference import (
+    NO_SIZES,
+    NetworkRunner,
+    lacks_sizes,
+    predict_tables,
+    warn_of_faults,
+)
 from .market import Market, MarketRunner
 
-# %% ../../nbs/model/542_together.ipynb #c3e8bc0d
+# %% ../../nbs/model/542_together.ipynb #43f6ca99
 def listed(names: Iterable[str]) -> str:
     "Some names for a message."
     first, rest = (names := list(names))[:8], names[8:]
@@ -31,7 +45,8 @@ def listed(names: Iterable[str]) -> str:
 
 
 def check_symbols(known: Sequence[str], ticks: pd.DataFrame | TickFolder, stacklevel: int) -> None:
-    "Refuse checked ticks with a symbol that the model never saw, and warn of those that they lack."
+    "Refuse checked ticks with an unknown symbol or overlapping sessions, and warn of the symbols they lack."
+    check_overlap(ticks, "ticks")
     present = symbols_of(ticks)
     if new := sorted(set(present) - set(known)):
         raise ValueError(
@@ -84,7 +99,7 @@ def rows_of(ticks: pd.DataFrame, names: Collection[str]) -> NDArray[np.bool_]:
     runs = symbol_runs(ticks)
     return np.repeat(runs["symbol"].isin(list(names)).to_numpy(), runs["rows"])
 
-# %% ../../nbs/model/542_together.ipynb #112c025f
+# %% ../../nbs/model/542_together.ipynb #efa0392c
 def record_type(model: Bundle, x: str = "f4", **more: int) -> np.dtype[Any]:
     "A tick for the market layer. `own` has the network's outputs, and `more` are further float32 vectors."
     sizes = {"own": len(model.target.names(model.horizons))} | more
@@ -100,17 +115,16 @@ class Recorder:
         self.model, self.context, self.dtype = model, context, dtype
         self.numbers = {each.name: n for n, each in enumerate(model.features.symbols)}
         self.featurizer, self.network = Featurizer(model.features), NetworkRunner(model.network)
-        self.sessions: dict[int, list[int]] = {}  # the symbol, the first time and the last of each
+        self.opened: dict[int, int] = {}  # the first time of each session
 
     def __call__(self, table: pd.DataFrame) -> NDArray[Any]:
         rows, runs = np.zeros(len(table), self.dtype), symbol_runs(table)
         times, sessions = time_ns(table), table["session"].to_numpy()
-        x, unit = self.featurizer(with_trades_as_quotes(table, self.context))
+        traded = self.context if self.model.features.trades else ()  # a stream gets only the model's columns
+        x, unit = self.featurizer(with_trades_as_quotes(table, traded))
         for name, start, count in runs.to_numpy():
-            own = slice(start, start + count)
-            known = self.sessions.setdefault(sessions[start], [self.numbers[name], times[start], 0])
-            known[2] = times[own][-1]
-            rows["symbol"][own], rows["opening"][own] = known[0], times[own] == known[1]
+            own, opened = slice(start, start + count), self.opened.setdefault(sessions[start], times[start])
+            rows["symbol"][own], rows["opening"][own] = self.numbers[name], times[own] == opened
         wanted = ~rows_of(table, self.context)
         rows["x"], rows["time"], rows["unit"], rows["own"] = x, times, np.where(wanted, unit, np.nan), np.nan
         rows["opening"] &= wanted
@@ -118,17 +132,18 @@ class Recorder:
             rows["own"][wanted] = self.network(x[wanted], times[wanted], sessions[wanted]).cpu().numpy()
         return rows
 
-    def check_sessions(self, name: str) -> None:
-        "Refuse a symbol that was in two of the sessions so far at once."
-        symbols, firsts, lasts = np.array(sorted(self.sessions.values())).T
-        if (both := (symbols[1:] == symbols[:-1]) & (firsts[1:] < lasts[:-1])).any():
-            raise ValueError(
-                f"{name}: two sessions of {list(self.numbers)[symbols[both.argmax()]]!r} overlap in time, at "
-                f"{pd.Timestamp(firsts[both.argmax() + 1], tz='UTC')}; give each feed a symbol of its own"
-            )
+# %% ../../nbs/model/542_together.ipynb #7cf5ae8b
+class _Inspector(Featurizer):
+    def faults(self, ticks: pd.DataFrame) -> list[tuple[str, str, str]]:
+        found = super().faults(ticks)
+        return [each for each in found if each[1] != "missing" or each[0] in self.features.own]
 
-# %% ../../nbs/model/542_together.ipynb #8ca1de56
+# %% ../../nbs/model/542_together.ipynb #7d3e38f3
 _TABLE = 2**17
+
+
+def _tables(checked: pd.DataFrame | TickFolder, rows: int) -> Iterator[pd.DataFrame]:
+    return (checked[start : start + rows] for start in range(0, len(checked), rows))
 
 
 def _in_pieces(merged: Merged, piece: int) -> Iterator[tuple[NDArray[np.int64], NDArray[Any]]]:
@@ -158,22 +173,21 @@ def _warn_of_silences(silences: Silences, usual: Sequence[int], names: Iterable[
             stacklevel=5,
         )
 
-
+# %% ../../nbs/model/542_together.ipynb #7abe6c19
 def _predict_together(
     model: Bundle, market: Market, ticks: pd.DataFrame | TickFolder, table_rows: int
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
-    recorder, names = (
-        Recorder(model, market.config.context, record_type(model)),
-        model.target.names(model.horizons),
-    )
+    context, names = market.config.context, model.target.names(model.horizons)
+    recorder, inspector = Recorder(model, context, record_type(model)), _Inspector(model.features)
     run, silences = MarketRunner(market.layer, market.head), Silences(len(recorder.numbers))
     check_symbols(list(recorder.numbers), ticks, 4)
     with Merged(recorder.dtype) as merged, Records([("forecast", "f8", (len(names),))]) as forecasts:
-        unsized = []
-        for table in in_tables(ticks, _TABLE):
+        unsized, warned = [], False
+        for table in _tables(ticks, _TABLE):
             merged.add(recorder(table))
-            unsized.append(lacks_sizes(model.features, with_trades_as_quotes(table, market.config.context)))
-        recorder.check_sessions("ticks")
+            unsized.append(lacks_sizes(model.features, with_trades_as_quotes(table, context)))
+            if not warned and len(own := without_symbols(table, context)):
+                warned = warn_of_faults(inspector, own)
         if all(unsized):
             warnings.warn(NO_SIZES, stacklevel=4)
         for numbers, rows in _in_pieces(merged, run.piece):
@@ -182,7 +196,7 @@ def _predict_together(
             silences.add(rows["symbol"])
         _warn_of_silences(silences, market.config.silences, recorder.numbers)
         done = 0
-        for table in in_tables(ticks, table_rows):
+        for table in _tables(ticks, table_rows):
             found = forecasts.read(np.arange(done, done := done + len(table)))
             yield table, pd.DataFrame(found["forecast"], table.index, names)
 
@@ -191,6 +205,10 @@ def predict_ticks(
     model: Bundle, ticks: pd.DataFrame | TickFolder, rows: int
 ) -> Iterator[tuple[pd.DataFrame, pd.DataFrame]]:
     "The ticks as consecutive tables of so many `rows`, each with its forecast, for a model of either kind."
-    if model.market is None:
+    if not model.features.symbols:
         return predict_tables(model, in_tables(ticks, rows))
-    return _predict_together(model, model.market, check_either(ticks), rows)  # type: ignore[type-var]
+    ticks = check_either(ticks)  # type: ignore[type-var]
+    warn_of_units(model.features, ticks, model.market.config.context if model.market else (), 3)
+    if model.market is None:
+        return predict_tables(model, _tables(ticks, rows))
+    return _predict_together(model, model.market, ticks, rows)

@@ -178,7 +178,7 @@ def fit_baselines(
 
     return predict
 
-# %% ../../nbs/research/605_baselines.ipynb #543e8dc3
+# %% ../../nbs/research/605_baselines.ipynb #289df87c
 def baselines(
     train: pd.DataFrame | TickFolder,
     valid: pd.DataFrame | TickFolder,
@@ -213,6 +213,12 @@ def baselines(
         For the trees, DeepLOB and any regressor whose `random_state` is None.
     device
         For DeepLOB.
+
+    Returns
+    -------
+    dict
+        A DataFrame for each name, on the index of `test`, with a column such as `h50` for each horizon.
+        DeepLOB's holds the probabilities `h50_down`, `h50_flat` and `h50_up` instead.
     """
     names, horizons, seed = check_baselines(which), check_horizons(horizons), check_seed(seed)
     parts = {"train": train, "valid": valid, "test": test}

@@ -22,7 +22,7 @@ from ..model.together import listed, with_trades_as_quotes
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-# %% ../../nbs/research/622_leaders.ipynb #6130e012
+# %% ../../nbs/research/622_leaders.ipynb #6cc6e668
 _SPANS, _MOST_ROWS, _MOST_SYMBOLS = 14, 20_000, 16
 
 
@@ -38,7 +38,7 @@ def _moves(path: tuple[NDArray[np.int64], Floats], now: NDArray[np.int64], ages:
     "[row, span]: the move between each age and the next, before each time `now`."
     return np.asarray(-np.diff(path[1][np.searchsorted(path[0], now[:, None] - np.r_[0, ages])], axis=1))
 
-
+# %% ../../nbs/research/622_leaders.ipynb #07527950
 def _lead(response: Floats, variances: Floats, ages: Floats) -> float:
     "The age at which the response is down to half of that in the span which matters most."
     relative = response[(peak := int(variances.argmax())) :] / response[peak]
@@ -48,7 +48,7 @@ def _lead(response: Floats, variances: Floats, ages: Floats) -> float:
     pair = [below[0], below[0] - 1]
     return float(np.exp(np.interp(0.5, relative[pair], middles[pair])))
 
-# %% ../../nbs/research/622_leaders.ipynb #5baf7bad
+# %% ../../nbs/research/622_leaders.ipynb #0ec6c267
 @dataclass(frozen=True, eq=False, repr=False)
 class Leaders:
     """What `who_leads` found. Both tables have a row for each (follower, leader).
@@ -67,7 +67,21 @@ class Leaders:
     responses: pd.DataFrame
 
     def plot(self, axes: "Sequence[Axes] | None" = None, pairs: int = 4) -> "Sequence[Axes]":
-        "Draw every pair's share and lead, and the responses of the strongest `pairs`, on two `axes`."
+        """Draw every pair's share and lead as a grid, and the strongest responses as curves.
+
+        Parameters
+        ----------
+        axes
+            Two Matplotlib axes, for the grid and the curves. By default, those of a new figure.
+        pairs
+            The most pairs to draw a curve for. A pair with under 1% of the variance, or under a fifth of
+            the largest share, gets no curve and no lead in the grid.
+
+        Returns
+        -------
+        grid, curves
+            The two axes.
+        """
         from matplotlib import pyplot
 
         if axes is None:
@@ -105,7 +119,7 @@ class Leaders:
 def _duration(seconds: float) -> str:
     return f"{float(f'{seconds * 1e3:.2g}'):g} ms" if seconds < 0.1 else f"{float(f'{seconds:.2g}'):g} s"
 
-# %% ../../nbs/research/622_leaders.ipynb #aeb44cc2
+# %% ../../nbs/research/622_leaders.ipynb #1177e34b
 def _chosen(model: Any, ticks: pd.DataFrame, symbols: Sequence[str] | None) -> list[str]:
     if not isinstance(model, Forecaster) or not model.together:
         raise ValueError("model must have been fitted with together=True")
@@ -134,9 +148,9 @@ def who_leads(model: Forecaster, ticks: pd.DataFrame, symbols: Sequence[str] | N
     model
         One that was fitted with `together=True`.
     ticks
-        A tick table of its symbols.
+        A tick table of its symbols. Of a handle from `open_ticks`, give `ticks[:]`.
     symbols
-        Up to 16 symbols to compare. By default all that `ticks` has.
+        From 2 to 16 symbols to compare. By default all that `ticks` has.
 
     Returns
     -------

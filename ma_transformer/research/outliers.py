@@ -5,17 +5,23 @@
 # %% auto #0
 __all__ = ['Outliers']
 
-# %% ../../nbs/research/602_outliers.ipynb #533c2f50
+# %% ../../nbs/research/602_outliers.ipynb #86eab002
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from ..data.schema import Floats
+from ..data.schema import Floats, counted
 
-# %% ../../nbs/research/602_outliers.ipynb #f29cbc96
+# %% ../../nbs/research/602_outliers.ipynb #8be64876
 _KEPT = 200
+
+
+def _warning(rows: int, share: float, remedy: str, where: str = "") -> str:
+    hold, them = ("holds", "it") if rows == 1 else ("hold", "them")
+    what = f"{counted(rows, 'row')}{where} {hold} {share:.0%} of the labels' variance"
+    return f"{what} ({remedy} leaves {them} out)"
 
 
 class Outliers:
@@ -37,12 +43,10 @@ class Outliers:
     def found(self) -> tuple[str, list[Any]]:
         "A warning or nothing, and the index of the rows that it asks to leave out."
         if (held := self.at_spikes.sum()) > self.total / 10:
-            what = f"{len(self.at_spikes):,} rows at spikes of the price hold {held / self.total:.0%}"
-            return f"{what} of the labels' variance (drop_spikes=True leaves them out)", []
+            share = held / self.total
+            return _warning(len(self.at_spikes), share, "drop_spikes=True", " at spikes of the price"), []
         few = self.squares > self.squares[-1] / 9
         if few.sum() < min(_KEPT, self.count / 100) and (held := self.squares[few].sum()) > self.total / 2:
-            what = f"{few.sum():,} rows hold {held / self.total:.0%} of the labels' variance"
-            return f'{what} (forecast.loc[scores.attrs["outliers"]] = None leaves them out)', list(
-                self.index[few]
-            )
+            remedy = 'forecast.loc[scores.attrs["outliers"]] = None'
+            return _warning(int(few.sum()), held / self.total, remedy), list(self.index[few])
         return "", []

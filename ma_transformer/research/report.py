@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['describe_backend', 'render_report']
 
-# %% ../../nbs/research/630_report.ipynb #c2
+# %% ../../nbs/research/630_report.ipynb #b3a31704
 import base64
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from typing import Any
 
@@ -19,14 +19,22 @@ from matplotlib.figure import Figure
 from ..data.folder import TickFolder
 from ..data.folds import plot_folds
 from ..data.quality import Inspection
+from ..data.schema import counted
 from ..model.together import listed
 from ..readers.inspection import inspect_ticks
 from .after_costs import QUOTER, AfterCosts, Costs
 from .study import Study
-from .verdicts import data_verdict, lead_verdict, money, profit_verdict
+from ma_transformer.research.verdicts import (
+    basis_points,
+    data_verdict,
+    lead_verdict,
+    money,
+    profit_verdict,
+    span_in_words,
+)
 from ..trading.results import Backtest, draw_equity
 
-# %% ../../nbs/research/630_report.ipynb #c4
+# %% ../../nbs/research/630_report.ipynb #1c066ef0
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff;
   max-width: 60rem; margin: 2rem auto; padding: 0 1rem }
@@ -35,7 +43,9 @@ h2 { font-size: 1.2rem; margin-top: 2.2rem; border-bottom: 1px solid #d5dae1 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: .6rem 0; font-size: 14px }
 th, td { padding: .15rem .7rem; text-align: right; vertical-align: top; border-bottom: 1px solid #e8ebef }
 tbody th { text-align: left; font-weight: 500; white-space: nowrap }
-img { max-width: 100% } summary { cursor: pointer; color: #1f5fa8 }
+td { white-space: nowrap } ul { padding-left: 1.2rem } p, li { overflow-wrap: anywhere }
+img { width: 29rem; max-width: 100%; margin: .4rem 0; vertical-align: top }
+summary { cursor: pointer; color: #1f5fa8 } .ceiling { color: #566070 }
 .wide { overflow-x: auto }
 .verdict { background: #f1f5fa; border-left: 4px solid #1f5fa8; padding: .5rem .8rem; margin: .6rem 0 }
 .verdict h3 { font-size: 1rem; margin: 0 } .verdict p { margin: .2rem 0 }
@@ -49,7 +59,7 @@ def _text(tag: str, text: str, kind: str = "") -> str:
 
 def _table(table: pd.DataFrame, number: str = ".3f", **options: Any) -> str:
     body = table.rename_axis(columns=None).to_html(
-        border=0, na_rep="–", float_format=lambda x: format(x, number), max_rows=300, **options
+        border=0, na_rep="–", float_format=lambda x: format(x, "z" + number), max_rows=300, **options
     )
     return f'<div class="wide">{body}</div>'
 
@@ -58,91 +68,123 @@ def _folded(title: str, body: str) -> str:
     return f"<details>{_text('summary', title)}{body}</details>"
 
 
-def _figure(columns: int = 1, height: float = 2.7) -> Any:
-    return Figure(figsize=(9, height), layout="constrained").subplots(1, columns)
+def _list(items: Mapping[str, str]) -> str:
+    lines = "".join(f"<li>{_text('b', name)}: {escape(text)}</li>" for name, text in items.items())
+    return f"<ul>{lines}</ul>" * bool(items)
+
+
+def _axes(height: float = 2.9) -> Any:
+    return Figure(figsize=(4.8, height), layout="constrained").subplots()
 
 
 def _image(ax: Any, description: str) -> str:
     png = io.BytesIO()
-    ax.figure.savefig(png, format="png", dpi=110, metadata={"Software": None})
+    ax.figure.savefig(png, format="png", dpi=150, metadata={"Software": None})
     encoded = base64.b64encode(png.getvalue()).decode()
     return f'<img alt="{escape(description)}" src="data:image/png;base64,{encoded}">'
 
-# %% ../../nbs/research/630_report.ipynb #32878707
+# %% ../../nbs/research/630_report.ipynb #5a49b8f8
 _MEANINGS = {
-    "no_change": "no_change forecasts that the price stays, or else the target's usual value.",
-    "imbalance": "imbalance uses only the sizes at the best bid and ask.",
-    "ridge": "ridge is a linear fit to the model's own inputs.",
-    "best_possible": "best_possible is no rival but a ceiling: it knows the simulator's rule.",
-    "r2": "r2 is the gain over forecasting no change, or else the target's mean.",
-    "pinball_loss": "below_q10 is the share of labels under the 10% quantile, and so on. pinball_loss is the "
-    "quantiles' error, in standard deviations of the label.",
-    "coverage": "coverage is the share of labels between the outermost quantiles.",
-    "f1": "f1 and mcc score calls of down, flat and up.",
-    "f1_majority": "f1_majority is what always calling the commonest class gets.",
-    "f1_past_only": "f1_past_only is what a rule gets that uses the past alone.",
-    "slope": "A slope of 1 means that moves are as large as forecast.",
-    "ece": "An ece of 0 means that calls are right as often as their probabilities say.",
+    "no_change": "a baseline that always forecasts the same value, so its IC is 0.",
+    "imbalance": "a baseline that uses only the sizes at the best bid and ask.",
+    "ridge": "a baseline that fits a ridge regression to the model's own inputs.",
+    "trees": "a baseline that fits boosted trees to the model's own inputs.",
+    "deeplob": "a baseline: the DeepLOB network, on the last 100 books.",
+    "r2": "the share of the squared error that is saved, against a constant forecast.",
+    "pinball_loss": "the quantiles' error, in standard deviations of the label.",
+    "coverage": "the share of labels between the outermost quantiles.",
+    "f1": "the macro F1 score of calling down, flat or up, from 0 to 1.",
+    "mcc": "the Matthews correlation of those calls; 0 is chance.",
+    "f1_majority": "the F1 of always calling the commonest class.",
+    "f1_past_only": "the F1 of a rule that uses the past alone.",
+    "slope": "1 if moves are as large as forecast, and below 1 if the forecast is too large.",
+    "ece": "the expected calibration error; 0 if calls are right as often as their probabilities say.",
+    "n": "the ticks scored.",
+    "fill rate": "the share of orders that were filled, wholly or in part.",
+    "gross": "the profit from mid to mid, before costs.",
+    "spread cost": "what the fills paid against the mid; negative if they earned the spread.",
+    "net": "gross, less the spread cost and the fees.",
+    "net low": "with net high, the 95% interval of the net. It needs 40 fills.",
+    "max drawdown": "the largest fall of the profit from an earlier peak.",
+    "turnover": "the value of all that was bought and sold.",
+    "sharpe": "the Sharpe ratio of the daily profits, for a year of 252 days.",
 }
 
 
-def _explained(names: Any) -> str:
-    return _text("p", " ".join(_MEANINGS[name] for name in names if name in _MEANINGS))
+def _explained(names: Iterable[str]) -> str:
+    meanings = {}
+    for name in names:
+        if name in _MEANINGS:
+            meanings[name] = _MEANINGS[name]
+        elif name.startswith("below_q"):
+            meanings[name] = f"the share of labels under the {name.removeprefix('below_q')}% quantile."
+    return _list(meanings)
+
+# %% ../../nbs/research/630_report.ipynb #82a84d43
+_CEILING = "best_possible"
 
 
-def _verdicts(study: Study, found: Inspection) -> Iterator[str]:
-    for question, verdict in (
-        ("Does the model beat the best baseline by more than noise?", lead_verdict(study)),
-        ("Does it pay after costs?", profit_verdict(study)),
-        ("Is anything wrong with the data?", data_verdict(study, found)),
-    ):
-        answer, _, reasons = verdict.partition(". ")
-        body = f"<p>{_text('strong', answer + '.')} {escape(reasons)}</p>"
-        yield f'<div class="verdict">{_text("h3", question)}{body}</div>'
+def _draw_scores(scores: pd.DataFrame, title: str) -> str:
+    ax, horizons = _axes(3.2), scores.index.unique("horizon")
+    methods = [name for name in scores.index.unique("method") if name not in ("no_change", _CEILING)]
+    places = np.arange(len(horizons))
+    for n, name in enumerate(methods):
+        at, lines = places + 0.8 * ((n + 0.5) / len(methods) - 0.5), scores.loc[name]
+        ax.bar(at, lines["ic"], 0.75 / len(methods), label=name)
+        ax.vlines(at, lines["ic_low"], lines["ic_high"], color="black", linewidth=1)
+    if _CEILING in scores.index:
+        ax.hlines(scores.loc[_CEILING]["ic"], places - 0.42, places + 0.42, "gray", "--", label="ceiling")
+    ax.set_xticks(places, horizons)
+    ax.set(ylabel="IC", title=title)
+    ax.figure.legend(loc="outside lower center", ncols=4, frameon=False, columnspacing=1)
+    return _image(ax, "IC of the model and the baselines at each horizon")
 
 
-def _horizon_meaning(study: Study) -> str:
-    first = study.model.horizons[0]
-    return f"h{first} is the forecast for {first}{' ticks' * isinstance(first, int)} ahead, and so on."
-
-# %% ../../nbs/research/630_report.ipynb #029443b9
-def _scores(study: Study) -> Iterator[str]:
-    target = study.model.target.meaning
-    yield _text("h2", "Scores on the test ticks")
-    yield _text("p", f"IC is the correlation of a forecast with {target}. {_horizon_meaning(study)}")
+def _ics(study: Study) -> Iterator[str]:
+    ic, spans = study.mean_scores(), enumerate(study.model.horizons)
+    ahead = ", ".join(
+        f"h{each} {'is the forecast ' * (n == 0)}for {span_in_words(each)}" for n, each in spans
+    )
+    yield _text("p", f"IC is the correlation of a forecast with {study.model.target.meaning}. {ahead} ahead.")
     if (symbols := len(study.breakdowns["symbol"].index.unique("symbol"))) > 1:
         yield _text("p", f"Each score is the mean over {symbols} symbols, weighted by their ticks.")
-    yield _table(study.mean_scores().rename({"best_possible": "best_possible (ceiling)"}))
-    yield _explained(study.mean_scores().index)
-    folds = study.scores.index.unique("fold")
-    last, ax = study.scores.loc[folds[-1]], _figure()
-    methods = [name for name in last.index.unique("method") if name != "no_change"]
-    for n, name in enumerate(methods):
-        lines = last.loc[name]
-        at = np.arange(len(lines)) + 0.8 * ((n + 0.5) / len(methods) - 0.5)
-        ceiling = {"label": f"{name} (ceiling)", "fill": False, "edgecolor": "gray", "linestyle": ":"}
-        ax.bar(
-            at, lines["ic"], 0.75 / len(methods), **ceiling if name == "best_possible" else {"label": name}
+    yield _table(ic.drop(_CEILING, errors="ignore"))
+    yield _explained(ic.index)
+    if _CEILING in ic.index:
+        yield _text(
+            "p",
+            f"The ceiling is a mean IC of {ic['mean'][_CEILING]:.3f}. That is the score of a forecast "
+            f"that knows the simulator's rule, so it is no rival. In metrics.json it is called {_CEILING}.",
+            "ceiling",
         )
-        ax.vlines(at, lines["ic_low"], lines["ic_high"], color="black", linewidth=1)
-    ax.set_xticks(range(len(lines)), lines.index)
-    ax.set(ylabel="IC", title="The last fold, with 95% intervals" if len(folds) > 1 else "With 95% intervals")
-    ax.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
-    yield _image(ax, "IC of the model and the baselines at each horizon")
+
+# %% ../../nbs/research/630_report.ipynb #eea342f5
+def _scores(study: Study) -> Iterator[str]:
+    folds, rivals = study.scores.index.unique("fold"), study.scores.drop(_CEILING, level=1, errors="ignore")
+    last = study.scores.loc[folds[-1]]
+    yield _text("h2", "Scores on the test ticks")
+    yield from _ics(study)
+    yield _draw_scores(last, f"IC{' in the last fold' * (len(folds) > 1)}, with 95% intervals")
     if study.rival:
         yield _folded(f"The lead over {study.rival}, with 95% intervals", _table(study.leads))
     if len(folds) > 1:
-        by_fold = study.scores.groupby(["method", "fold"], sort=False)["ic"].mean().unstack(sort=False)
+        by_fold = rivals.groupby(["method", "fold"], sort=False)["ic"].mean().unstack(sort=False)
+        yield _text("p", "The mean IC in each fold:")
         yield _table(by_fold.add_prefix("fold ").rename_axis(None))
-    brief = [name for name in last if not name.endswith(("_low", "_high"))]
-    yield _table(last.loc["model", brief])
+    ours = last.loc["model"].dropna(axis=1, how="all").rename_axis(None)
+    brief = [name for name in ours if not name.endswith(("_low", "_high")) and name != "note"]
+    yield _text("h3", "The model's other scores")
+    yield _table(ours[brief])
     yield _explained(brief)
-    yield _folded("Every score of every method, with intervals", _table(study.scores))
+    yield from (_text("p", f"Note on {name}: {note}.") for name, note in ours["note"].items() if note)
+    rivals = rivals.dropna(axis=1, how="all")
+    every = _table(rivals) + _explained(rivals.columns.difference(brief))
+    yield _folded("Every score of every method, with intervals", every)
     for by, table in study.breakdowns.items():
         shown = table.filter(["ic", "ic_low", "ic_high", "f1", "mcc", "coverage", "n"])
         yield _folded(f"The model by {by}{' (UTC)' * (by == 'hour')}", _table(shown))
 
-# %% ../../nbs/research/630_report.ipynb #c222ae67
+# %% ../../nbs/research/630_report.ipynb #15b148d4
 def _money_table(results: dict[str, Backtest], by_symbol: bool) -> str:
     "The figures of each backtest, as a column."
     stats = pd.concat({name: result.stats("symbol") for name, result in results.items()})
@@ -159,14 +201,14 @@ def _money_table(results: dict[str, Backtest], by_symbol: bool) -> str:
         lambda column: column.map(f"{{:{forms[str(column.name)]}}}".format, na_action="ignore")
     )
     shown = shown.rename(columns=lambda name: name.replace("_", " ")).rename_axis([None, None])
-    return _table(
-        shown.swaplevel().sort_index(level=0, sort_remaining=False) if by_symbol else shown.droplevel(1).T
-    )
+    table = shown.swaplevel().sort_index(level=0, sort_remaining=False) if by_symbol else shown.droplevel(1).T
+    return _table(table) + _folded("What these figures mean", _explained(shown.columns))
 
 
 def _draw_quoters(quoters: dict[str, Backtest], several: bool) -> str:
     "Of several symbols, only the one that trades most."
-    axes, symbol = _figure(2), quoters["without"].stats("symbol")["trades"].idxmax() if several else None
+    axes = _axes(), _axes()
+    symbol = quoters["without"].stats("symbol")["trades"].idxmax() if several else None
     for n, (name, result) in enumerate(quoters.items()):
         draw_equity(result, axes[0], symbol, label=name, color=f"C{n}")
         lines = result.markouts(by="symbol") if several else result.markouts()
@@ -179,9 +221,9 @@ def _draw_quoters(quoters: dict[str, Backtest], several: bool) -> str:
     axes[1].axhline(0, color="gray", linewidth=0.5)
     axes[1].set_xticks(range(len(lines)), lines.index)
     axes[1].set(title="Markouts, with 95% intervals", xlabel="time after a fill", ylabel="basis points")
-    return _image(axes[0], "Equity against time, and markouts, with the forecast and without")
+    return _image(axes[0], "Equity, with the forecast and without") + _image(axes[1], "Markouts of both")
 
-# %% ../../nbs/research/630_report.ipynb #511fd7ea
+# %% ../../nbs/research/630_report.ipynb #2dab34ff
 def _note(result: Backtest) -> str:
     "Without what the top of the page has said."
     return result.note.removesuffix("The ticks are simulated.").strip()
@@ -194,10 +236,12 @@ def _quoting(traded: AfterCosts, costs: Costs, several: bool) -> Iterator[str]:
     yield _text(
         "p",
         f"One unit rests at the best bid and one at the best ask, up to a position of {QUOTER.max_position}, "
-        f"and a fill pays {costs.quoting_fee_bps:g} basis points. With the forecast, a side is withdrawn "
+        f"and a fill pays {basis_points(costs.quoting_fee_bps)}. With the forecast, a side is withdrawn "
         f"while {traded.horizon} is against it by more than {limit}. That horizon and threshold were chosen "
-        f"on the validation ticks. {_note(traded.informed)}",
+        "on the validation ticks.",
     )
+    if note := _note(traded.informed):
+        yield _text("p", note)
     if len(traded.informed.trades) + len(traded.blind.trades):
         yield _money_table(quoters, several)
         yield _draw_quoters(quoters, several)
@@ -209,23 +253,28 @@ def _quoting(traded: AfterCosts, costs: Costs, several: bool) -> Iterator[str]:
 
 def _crossing(traded: AfterCosts, costs: Costs, several: bool) -> Iterator[str]:
     limit = "the cost of a round trip" if costs.threshold is None else costs.threshold
-    span = f"{costs.hold} ticks" if isinstance(costs.hold, int) else costs.hold
-    until = f"for {span} after its last signal" if span else "until the opposite signal"
+    until = (
+        f"for {span_in_words(costs.hold)} after its last signal"
+        if costs.hold
+        else "until the opposite signal"
+    )
     yield _text("h3", "Crossing the spread")
     yield _text(
         "p",
         f"One unit is traded when the forecast passes {limit}, and held {until}. "
-        f"A fill pays {costs.fee_bps:g} basis points.",
+        f"A fill pays {basis_points(costs.fee_bps)}.",
     )
     if busy := {name: result for name, result in traded.crossing.items() if len(result.trades)}:
         yield _money_table(busy, several)
     notes = {name: _note(result) for name, result in traded.crossing.items()}
-    for note in filter(None, dict.fromkeys(notes.values())):
-        yield _text("p", f"{', '.join(name for name in notes if notes[name] == note)}. {note}")
+    yield _list(
+        {", ".join(name for name in notes if notes[name] == note): note for note in notes.values() if note}
+    )
     if (name := traded.crossing_horizon) in busy and not several:
-        axes = busy[name].plot(_figure(2))
-        axes[0].figure.suptitle(f"{name}, the best horizon on the validation ticks")
-        yield _image(axes[0], "Equity against time, and profit against latency")
+        equity, latency = busy[name].plot([_axes(), _axes()])
+        equity.set_title(f"Equity of {name}, the best on the validation ticks", fontsize="medium")
+        latency.set_title("The same at other latencies", fontsize="medium")
+        yield _image(equity, "Equity against time") + _image(latency, "Profit against latency")
 
 
 def _after_costs(study: Study) -> Iterator[str]:
@@ -238,35 +287,38 @@ def _after_costs(study: Study) -> Iterator[str]:
         f"Orders take {costs.latency} to reach the market. Money is in the quote currency"
         + f", with a multiplier of {costs.multiplier:g}" * (costs.multiplier != 1)
         + f", and each unit traded also pays {costs.fee_per_unit:g}" * (costs.fee_per_unit != 0)
-        + ". Gross is from mid to mid, and net is what the spread and the fees leave of it. Net low to net "
-        "high is its 95% interval, where there are 40 fills or more. Our orders move no price here.",
+        + ". A unit is one share or contract, and a basis point is 0.01% of the value traded. Our orders "
+        "move no price here.",
     )
     yield from _quoting(study.traded, costs, several)
     yield from _crossing(study.traded, costs, several)
 
-# %% ../../nbs/research/630_report.ipynb #c9
+# %% ../../nbs/research/630_report.ipynb #9079856a
 def _model(study: Study) -> Iterator[str]:
-    training, axes = study.model.training, _figure(2)
+    training = study.model.training
     deep, linear = np.mean(training["blend"], 0).reshape(2, 2).sum(1)
     yield _text("h2", "The model")
-    study.model.plot(axes[0]).set_title("Learning curves")
-    axes[1].set_visible(len(study.attention.columns) > 0)
+    study.model.plot(ax := _axes()).set_title("Learning curves")
+    images = _image(ax, "Learning curves")
     if len(study.attention.columns):
         points = study.attention.index[-1] >= len(study.attention) or len(study.attention) == 1
-        study.attention.plot(ax=axes[1], logy=True, style="." if points else "-", markersize=2, legend=False)
-        axes[1].set(title="Attention by lag", xlabel="ticks back", ylabel="mean weight")
+        ax = study.attention.plot(
+            ax=_axes(), logy=True, style="." if points else "-", markersize=2, legend=False
+        )
+        ax.set(title="Attention by lag", xlabel="ticks back", ylabel="mean weight")
         if len(study.attention.columns) <= 8:
-            axes[1].legend(fontsize=8)
-    yield _image(axes[0], "Learning curves, and attention by lag")
+            ax.legend(fontsize=8)
+        images += _image(ax, "Attention by lag")
+    yield images
     facts = {
         "settings": repr(study.model.config),
-        "inputs": len(study.model.features.inputs),
+        "inputs": str(len(study.model.features.inputs)),
         "kept": f"epoch {training['best_epoch']:.3g}, seed {training['seed']}",
         "forecast": f"{deep:.2f} × transformer + {linear:.2f} × linear path",
         "trained on": describe_backend(training),
         "time to fit": f"{study.seconds['fit']:.0f} s",
     }
-    yield "<ul>" + "".join(_text("li", f"{name}: {value}") for name, value in facts.items()) + "</ul>"
+    yield _list(facts)
 
 
 def _market(study: Study) -> Iterator[str]:
@@ -279,7 +331,8 @@ def _market(study: Study) -> Iterator[str]:
         f"Each forecast also reads the other symbols' earlier ticks, which the baselines do not.{context}",
     )
     if study.leaders:
-        yield _image(study.leaders.plot(_figure(2, 3.6))[0], "Who leads whom, and by how long")
+        pairs, lags = study.leaders.plot([_axes(3.8), _axes(3.8)])
+        yield _image(pairs, "Who leads whom") + _image(lags, "How long the lead lasts")
         yield _text(
             "p",
             "A dark cell is a leader whose moves explain much of the follower's forecast. Its time is the "
@@ -294,35 +347,42 @@ def describe_backend(training: dict[str, Any]) -> str:
     return f"the {training['backend']} back end ({hardware}, {training['precision']})"
 
 
-def _data(study: Study, ticks: pd.DataFrame | TickFolder, found: Inspection) -> Iterator[str]:
+def _data(study: Study, found: Inspection) -> Iterator[str]:
     yield _text("h2", "The data")
     figures = found.symbols.drop(columns=["first", "last"]).rename(
         columns=lambda name: name.replace("_", " ")
     )
-    yield _table(figures.rename_axis(None), ".4g")
-    yield _text("p", f"Levels of the book: {found.levels}.")
-    for note, count in ticks.attrs.get("notes", {}).items():
-        yield _text("p", f"From the reader, {note}: {count:,}")
-    yield _image(
-        plot_folds(study.folds, _figure(height=1.2 + 0.25 * study.folds["fold"].max())), "The folds in time"
-    )
+    yield _table((figures.astype(object).T if len(figures) == 1 else figures).rename_axis(None), ".4g")
+    levels = counted(found.levels, "level")
+    yield _text("p", f"The book has {levels}. Spreads are in multiples of the tick size.")
+    yield _image(plot_folds(study.folds, _axes(1.3 + 0.25 * study.folds["fold"].max())), "The folds in time")
     yield _folded("The folds", _table(study.folds, index=False))
 
-# %% ../../nbs/research/630_report.ipynb #c11
+# %% ../../nbs/research/630_report.ipynb #a2785948
+def _verdicts(study: Study, found: Inspection) -> Iterator[str]:
+    for question, verdict in (
+        ("Does the model beat the best baseline by more than noise?", lead_verdict(study)),
+        ("Does it pay after costs?", profit_verdict(study)),
+        ("Is anything wrong with the data?", data_verdict(study, found)),
+    ):
+        answer, _, reasons = verdict.partition(". ")
+        body = f"<p>{_text('strong', answer + '.')} {escape(reasons)}</p>"
+        yield f'<div class="verdict">{_text("h3", question)}{body}</div>'
+
+
 def render_report(study: Study, ticks: pd.DataFrame | TickFolder, sources: Sequence[str] = ()) -> str:
     "The page for a study of `ticks`. `sources` names the files that they came from."
     title = ", ".join(sources[:3]) + f" and {len(sources) - 3} more" * (len(sources) > 3)
     title = f"Forecasts of {title or ('simulated ticks' if study.simulated else 'ticks')}"
-    warnings = ["These ticks are simulated. The scores say nothing about any real market."] * study.simulated
-    if study.folds["fold"].max() > 1:
-        warnings.append(
-            "The first verdict and the first table average the folds. "
-            "The breakdowns, the backtest and the model are those of the last."
-        )
-    body = [_text("h1", title), *(_text("p", warning, "warning") for warning in warnings + study.notes)]
-    found = inspect_ticks(ticks)
-    body += [*_verdicts(study, found), *_scores(study), *_after_costs(study)]
-    body += [*_market(study), *_model(study), *_data(study, ticks, found)]
+    simulated = "These ticks are simulated. The scores say nothing about any real market."
+    folded = (
+        "The first verdict and the first table average the folds. "
+        "The breakdowns, the backtest and the model are those of the last."
+    )
+    cautions, found = [folded] * int(study.folds["fold"].max() > 1) + study.notes, inspect_ticks(ticks)
+    body = [_text("h1", title), _text("p", simulated, "warning") * study.simulated, *_verdicts(study, found)]
+    body += [*(_text("p", caution, "warning") for caution in cautions), *_scores(study), *_after_costs(study)]
+    body += [*_market(study), *_model(study), *_data(study, found)]
     return (
         '<!doctype html><html lang="en"><head><meta charset="utf-8"><link rel="icon" href="data:,">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -185,7 +185,7 @@ def _trade(model: Forecaster, valid: pd.DataFrame | TickFolder, test: _Test, cos
         forecasts.add(table, forecast)
     return after_costs(forecasts, test.forecasts, costs)
 
-# %% ../../nbs/research/625_study.ipynb #9d0af17d
+# %% ../../nbs/research/625_study.ipynb #d43758bb
 def _best_rival(scores: pd.DataFrame) -> str | None:
     means = scores.groupby("method")["ic"].mean().drop(["model", "best_possible"], errors="ignore").dropna()
     return str(means.idxmax()) if len(means) else None
@@ -204,7 +204,7 @@ def _cautions(scores: pd.DataFrame, leaks: bool, traded: AfterCosts | None) -> I
         yield f"Too few test ticks at {short} for an interval: the ranking there may be chance."
     if ours["note"].str.contains("at spikes").any():
         yield "Spikes of the price hold much of the labels' variance. --drop-spikes leaves them out."
-    elif ours["note"].str.contains("rows hold").any():
+    elif ours["note"].str.contains("labels' variance").any():
         yield "A few rows hold most of the labels' variance, so the scores rest on them."
     if traded and traded.doubtful:
         yield "The backtests' profits may rest on bad quotes. Their notes in the report say where."

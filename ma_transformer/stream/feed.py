@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Values', 'Event', 'Feed']
 
-# %% ../../nbs/stream/705_feed.ipynb #a07996ad
+# %% ../../nbs/stream/705_feed.ipynb #6646309a
 import datetime
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from ..checks import check_count, duration_ns
+from ..data.schema import counted
 from ..engine import ma_core
 from ..model.bundle import Bundle
 from .served import MAX_CACHE, Served, pack
@@ -335,7 +336,7 @@ class _Records(Served[ma_core._Feed]):
                     self._engine.name_instrument(int(number), symbol)
         return None
 
-# %% ../../nbs/stream/705_feed.ipynb #b33a2ef0
+# %% ../../nbs/stream/705_feed.ipynb #fd61c6ea
 class Feed(_Records, _OrderMessages, _TradeMessages, _LevelMessages, _QuoteMessages, _Events, _Sessions):
     """The books of any number of symbols, and a model run after each of their events.
 
@@ -409,5 +410,5 @@ class Feed(_Records, _OrderMessages, _TradeMessages, _LevelMessages, _QuoteMessa
         return self._findings(now_ns)
 
     def __repr__(self) -> str:
-        about = f"{len(self.symbols):,} symbols, {self.counts['events']:,} events"
+        about = f"{counted(len(self.symbols), 'symbol')}, {counted(self.counts['events'], 'event')}"
         return f"<Feed of {', '.join(self.outputs)} {self._model}, {about}>"

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Stream']
 
-# %% ../../nbs/stream/700_live.ipynb #16b24e3d
+# %% ../../nbs/stream/700_live.ipynb #827a4735
 import datetime
 import warnings
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from ..checks import check_count, duration_ns
 from ..data.folder import TickFolder, in_tables
 from ..data.merged import symbol_runs
-from ..data.schema import BOOK_FIELDS, session_starts, time_ns
+from ..data.schema import BOOK_FIELDS, counted, session_starts, time_ns
 from ..engine import ma_core
 from ..features.inputs import Features, read_columns
 from ..model.bundle import Bundle
@@ -182,7 +182,7 @@ class _Replaying(_Pushing):
         parts = _replayed(self._engine, self._features, ticks, resume=False, timed=True)
         return np.concatenate([took for _, took in parts]) / 1e3
 
-# %% ../../nbs/stream/700_live.ipynb #51e0e48c
+# %% ../../nbs/stream/700_live.ipynb #08d791ba
 class Stream(_Replaying):
     """One symbol's ticks through a model, one at a time. It is for one thread.
 
@@ -234,4 +234,4 @@ class Stream(_Replaying):
         return self._engine.columns()
 
     def __repr__(self) -> str:
-        return f"<Stream of {', '.join(self.outputs)} {self._model}, {self.ticks:,} ticks>"
+        return f"<Stream of {', '.join(self.outputs)} {self._model}, {counted(self.ticks, 'tick')}>"

@@ -37,7 +37,7 @@ def merged_ticks(
         indexes.append(table.index)
     return merged, indexes[0].append(indexes[1:])
 
-# %% ../../nbs/stream/720_market.ipynb #0779309e
+# %% ../../nbs/stream/720_market.ipynb #9abf286d
 class MarketStream(Stream):
     """The ticks of all a model's symbols, one at a time and in time order. It is for one thread.
 
@@ -69,7 +69,13 @@ class MarketStream(Stream):
         return forecast
 
     def reset(self, symbol: str | None = None) -> None:
-        "Start a new session of one `symbol`. By default, forget every tick of every symbol."
+        """Start a new session.
+
+        Parameters
+        ----------
+        symbol : str, optional
+            Whose session it is. By default, every tick of every symbol is forgotten.
+        """
         self._engine.reset() if symbol is None else self._engine.reset_symbol(self._engine.symbol(symbol))
 
     @property
@@ -92,7 +98,15 @@ class MarketStream(Stream):
         return self._findings(now_ns)
 
     def replay(self, ticks: pd.DataFrame | TickFolder, *, resume: bool = False) -> pd.DataFrame:
-        "Push every row of `ticks` in time order. With `resume`, each symbol's first session carries on."
+        """Push every row in time order, and give what `model.predict(ticks)` gives.
+
+        Parameters
+        ----------
+        ticks : DataFrame or TickFolder
+            A tick table of the model's symbols, or a handle from `open_ticks`.
+        resume : bool
+            Whether the market, and each symbol's first session, carry on from the ticks that came before.
+        """
         forecast = self._replay(ticks, resume, timed=False)[0]
         forecast.attrs = dict(self._model.attrs)
         return forecast

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['DOUBT', 'notes', 'looks_like_a_probability']
 
-# %% ../../nbs/trading/674_notes.ipynb #27588835
+# %% ../../nbs/trading/674_notes.ipynb #d2b10be1
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,28 +13,28 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ..data.bad_quotes import Flaw, in_words, sound_mid
-from ..data.schema import is_simulated
+from ..data.schema import counted, is_simulated
 from .replay import Plan, Seen, values_at
 
-# %% ../../nbs/trading/674_notes.ipynb #213d04e6
+# %% ../../nbs/trading/674_notes.ipynb #5d98195b
 def _why_no_trade(plan: Plan, seen: Seen) -> str:
     if seen.flaws.total() == len(plan.ticks):
         return "No trade: no tick has a bid below its ask."
     if plan.policy:
-        return f"No trade: none of the {seen.orders.total():,} orders was filled."
+        return f"No trade: the quoter sent {counted(seen.orders.total(), 'order')}, and got no fill."
     if seen.counts["signals"]:
         return "No trade: every order met a bad quote or no size, or arrived as its session ended."
     for start, table, flaws in plan.tables():
         forecast, limit = values_at(plan.forecast, table, start), plan.thresholds(table, start, flaws)
         if (both := ~np.isnan(forecast + limit)).any():
-            among = f" of {len(table):,} ticks" * (len(table) < len(plan.ticks))
+            among = f" of {counted(len(table), 'tick')}" * (len(table) < len(plan.ticks))
             return (
                 f"No trade: the forecast never passed the threshold. The largest{among} was "
                 f"{np.abs(forecast[both]).max():.3g}, and the median threshold {np.median(limit[both]):.3g}."
             )
     return "No trade: no tick has both a forecast and a two-sided book."
 
-# %% ../../nbs/trading/674_notes.ipynb #1a95ef81
+# %% ../../nbs/trading/674_notes.ipynb #3ec46a90
 DOUBT = "The profit and the drawdown may rest on bad quotes; mt.inspect_ticks lists the spikes and jumps."
 
 
@@ -47,9 +47,10 @@ def _hindsight(plan: Plan, trades: pd.DataFrame, rows: NDArray[np.int64], seen: 
         held = np.abs(position[around]).max(axis=0)  # before the first fill, -1 gives the last: flat too
         stakes = held * list(jumps.values()) * plan.multiplier
         at_stake, row = stakes.sum(), at[stakes.argmax()]
+        when, count = plan.ticks[row : row + 1]["time"].iloc[0], np.count_nonzero(held)
+        open_at, most = "it" if len(jumps) == 1 else f"{count:,} of them", ", most" if count > 1 else ","
         yield f"Jumps of the price: {len(jumps):,}" + (
-            f". A position was open at {np.count_nonzero(held):,} of them, with {at_stake:.4g} at stake, "
-            f"most at {plan.ticks[row : row + 1]['time'].iloc[0]}."
+            f". A position was open at {open_at}, with {at_stake:.4g} at stake{most} at {when}."
             if at_stake
             else ", with no position open."
         )
@@ -59,7 +60,8 @@ def _hindsight(plan: Plan, trades: pd.DataFrame, rows: NDArray[np.int64], seen: 
     }
     for kind, which in kinds.items():
         if which.any():
-            yield f"Fills {kind}: {which.sum():,}, the first at {trades['time'][which].min()}."
+            first = "at" if which.sum() == 1 else "the first at"
+            yield f"Fills {kind}: {which.sum():,}, {first} {trades['time'][which].min()}."
             at_stake += trades["spread_cost"][which].abs().sum()
     if at_stake and 10 * at_stake > abs((trades["gross"] - trades["spread_cost"] - trades["fees"]).sum()):
         yield DOUBT

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Ticks', 'Together', 'check_together', 'fit_market']
 
-# %% ../../nbs/train/586_together.ipynb #b8d1b84c
+# %% ../../nbs/train/586_together.ipynb #9c1ad584
 import hashlib
 import math
 import os
@@ -21,7 +21,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ..data.folder import TickFolder, check_either, in_tables, time_span
-from ..data.merged import Merged, sample_by_symbol, symbols_of, without_symbols
+from ..data.merged import Merged, check_overlap, sample_by_symbol, symbols_of, without_symbols
+from ..data.schema import mid_price
 from ..features.inputs import Features
 from ..features.scalers import fit_scalers
 from ..features.symbols import with_symbols
@@ -40,7 +41,7 @@ from .start import Start
 from .task import Examples, Task
 from .trainer import Trainer, broadcast, process_rank
 
-# %% ../../nbs/train/586_together.ipynb #282d0089
+# %% ../../nbs/train/586_together.ipynb #b702f2f3
 Ticks = pd.DataFrame | TickFolder
 
 
@@ -72,9 +73,24 @@ class Together:
         ticks = [hash_ticks(hashlib.sha256(), part, features.columns) for part in parts]
         return {"together": [self.context, len(self.train), *ticks]}
 
+# %% ../../nbs/train/586_together.ipynb #076a2e4f
+def _warn_of_symbols(train: Ticks, valid: Ticks, names: list[str], context: tuple[str, ...]) -> None:
+    sample, validated = sample_by_symbol(train, 2**15), set(symbols_of(valid))
+    unquoted = set(symbols_of(sample)) - set(sample["symbol"][np.isfinite(mid_price(sample))].astype(str))
+    doubts = {
+        "train lacks {}, so the model will not know those symbols of valid": validated - set(names),
+        "valid lacks the context {}, so what it adds cannot be judged": set(context) - validated,
+        "train has no bid and ask of {}, so there is nothing to forecast; to have trades read in their "
+        "place, name such symbols in context=": unquoted - set(context),
+    }
+    for message, symbols in doubts.items():
+        if symbols:
+            warnings.warn(message.format(listed(sorted(symbols))), stacklevel=5)
+    warn_of_clocks(sample, 5)
+
 
 def check_together(
-    together: Any, context: Any, train: Any, valid: Any, init: Bundle | None
+    together: Any, context: Any, train: Any, valid: Any, init: Bundle | None, device: torch.device
 ) -> Together | None:
     "What `fit` was asked for. An earlier model that was fitted together is carried on together."
     if not isinstance(together, bool):
@@ -86,7 +102,11 @@ def check_together(
         if context:
             raise ValueError("context symbols are read only with together=True")
         return None
+    if device.type != "cpu" and process_rank()[1] > 1:
+        raise ValueError('together=True cannot train on several GPUs; use one, or device="cpu"')
     train, valid = check_either(train, "train"), check_either(valid, "valid")
+    check_overlap(train, "train")
+    check_overlap(valid, "valid")
     names = present = symbols_of(train)
     if init:
         names = [each.name for each in init.features.symbols]
@@ -96,20 +116,16 @@ def check_together(
         raise ValueError(f"together=True needs several symbols in train, which has only {listed(names)}")
     if absent := [name for name in context if name not in names]:
         raise ValueError(f"context names {listed(absent)}, but train has only {listed(names)}")
-    if new := sorted(set(symbols_of(valid)) - set(names)):
-        warnings.warn(
-            f"train lacks {listed(new)}, so the model will not know those symbols of valid", stacklevel=4
-        )
-    warn_of_clocks(sample_by_symbol(train, 2**15), 4)
-    context = context or (earlier.config.context if earlier else ())
-    return Together(train, without_symbols(valid, new), tuple(sorted(set(context))))
+    context = tuple(sorted(set(context or (earlier.config.context if earlier else ()))))
+    _warn_of_symbols(train, valid, names, context)
+    return Together(train, without_symbols(valid, set(symbols_of(valid)) - set(names)), context)
 
-# %% ../../nbs/train/586_together.ipynb #6d7ac41d
+# %% ../../nbs/train/586_together.ipynb #a2276108
 _MOST_TRAIN, _MOST_VALID, _STRETCH = 2**24, 2**18, 2**14
 _SPAN, _POOL_SPANS, _ROOM = 2**16, 12, 2**27  # the last in bytes
 
 
-def _record(task: Task, ticks: Ticks, recorder: Recorder, most: int, name: str) -> Merged:
+def _record(task: Task, ticks: Ticks, recorder: Recorder, most: int) -> Merged:
     merged, every = Merged(recorder.dtype), -(-len(ticks) // most)
     first, last = (stamp.value for stamp in time_span(ticks))
     stretch = (last - first) // max(len(ticks) // _STRETCH, 1) + 1
@@ -119,22 +135,20 @@ def _record(task: Task, ticks: Ticks, recorder: Recorder, most: int, name: str) 
         rows["values"][np.isnan(rows["unit"])] = rows["labels"][np.isnan(rows["unit"])] = np.nan
         if len(rows := rows if every == 1 else rows[(rows["time"] - first) // stretch % every == 0]):
             merged.add(rows)
-    recorder.check_sessions(name)
     return merged
 
 
 def _tensor(rows: NDArray[Any], name: str) -> Tensor:
     return torch.from_numpy(rows[name].copy())
 
-
+# %% ../../nbs/train/586_together.ipynb #eecc9271
 class _Pools:
     "The training records, some spans of time at once, with the first stage's share taken off their values."
 
-    def __init__(self, merged: Merged, task: Task, device: torch.device) -> None:
-        self.merged, self.device, self.spans = merged, device, merged.spans(_SPAN)
+    def __init__(self, merged: Merged, task: Task) -> None:
+        self.merged, self.spans, self._room = merged, merged.spans(_SPAN), _ROOM
         self.count, self.centred = -(-len(self.spans) // _POOL_SPANS), not task.target.odd
         self._kept: dict[int, list[Tensor]] = {}
-        self._room = torch.cuda.mem_get_info(device)[0] // 4 if device.type == "cuda" else _ROOM
         self.silences, waits = Silences(len(task.features.symbols)), []
         squares = products = torch.zeros((), dtype=torch.float64)
         for span in self.spans:
@@ -158,8 +172,7 @@ class _Pools:
             return self._kept[span]
         rows = self.merged.span(*self.spans[span])[1]
         left = _tensor(rows, "values") - self._own(rows) @ self.shares.T
-        fields = _tensor(rows, "x"), left, _tensor(rows, "time"), marks(rows["symbol"], rows["opening"])
-        examples = [each.to(self.device) for each in fields]
+        examples = [_tensor(rows, "x"), left, _tensor(rows, "time"), marks(rows["symbol"], rows["opening"])]
         if (size := sum(each.nbytes for each in examples)) <= self._room:
             self._kept[span], self._room = examples, self._room - size
         return examples
@@ -171,7 +184,7 @@ class _Pools:
         x, left, times, symbols = map(torch.cat, zip(*map(self._examples, sorted(spans)), strict=True))
         return Examples(x, left, left[:, :horizons], times, symbols)
 
-# %% ../../nbs/train/586_together.ipynb #a651e65c
+# %% ../../nbs/train/586_together.ipynb #a547709f
 _STEPS, _LEAST_RATE = 600, 3e-3
 
 
@@ -188,25 +201,25 @@ def _batches(
     pool: Examples, task: Task, window: int, dropout: float, plan: Plan, number: int
 ) -> Iterator[tuple[float, Examples]]:
     "The share of the pool that is done, and this process's part of the next batch."
-    rows, device, rng = len(pool.x), pool.x.device, np.random.default_rng([plan.seed, number, 1])
+    rows, rng = len(pool.x), np.random.default_rng([plan.seed, number, 1])
     length = min(max(min(4 * window, plan.batch_ticks // 2), 2 * window), rows)
     crops, own = max(plan.batch_ticks // length, 1), slice(process_rank()[0], None, process_rank()[1])
     starts = (np.arange(0, rows, length) + rng.integers(length) - length // 2).clip(0, rows - length)
     starts = np.resize(rng.permutation(starts), (-(-len(starts) // crops), crops, 1))[:, own]
     views, dropped = 1 if task.target.odd is None else 2, min(round(dropout * 256), 255)
-    gains = torch.tensor([[1.0, signal.parity] for signal in task.features.sources], device=device).T
+    gains = torch.tensor([[1.0, signal.parity] for signal in task.features.sources]).T
     gains = gains[:views, None, None] * (256 / (256 - dropped))
-    signs = torch.tensor([1.0, -1.0 if task.target.odd else 1.0], device=device)[:views, None, None, None]
-    generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
-    ticks = torch.arange(length, device=device)
-    for step, first in enumerate(torch.from_numpy(starts.copy()).to(device)):
+    signs = torch.tensor([1.0, -1.0 if task.target.odd else 1.0])[:views, None, None, None]
+    generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
+    ticks = torch.arange(length)
+    for step, first in enumerate(torch.from_numpy(starts.copy())):
         index = first + ticks
         kept = random_bytes((crops, length, pool.x.shape[1]), rng, generator)[own] >= dropped
         x, values = (pool.x[index] * kept * gains).flatten(0, 1), (pool.values[index] * signs).flatten(0, 1)
         times, symbols = (each[index.repeat(views, 1)] for each in (pool.times, pool.sessions))
         yield step / len(starts), Examples(x, values, values[..., : len(task.horizons)], times, symbols)
 
-# %% ../../nbs/train/586_together.ipynb #b5c5b8c2
+# %% ../../nbs/train/586_together.ipynb #df41d809
 _PRIOR = (0.5, 0.5)
 
 
@@ -239,14 +252,14 @@ class _Judge:
 
 def _blended(config: MarketConfig, task: Task, network: Network, weights: list[list[float]]) -> Market:
     assert isinstance(network.encoder, MarketLayer)
-    head = torch.cat([network.head.weight.T, network.head.bias[None]]).cpu()
+    head = torch.cat([network.head.weight.T, network.head.bias[None]])
     head = blend(_parts(task, head, torch.zeros(())), torch.tensor(weights)).flatten(1).T
     with torch.random.fork_rng(devices=[]):
         market = Market(config, network.encoder, len(head))
     market.head.load_state_dict({"weight": head[:, :-1], "bias": head[:, -1]})
-    return market.cpu().requires_grad_(False)
+    return market.requires_grad_(False)
 
-# %% ../../nbs/train/586_together.ipynb #4faa27b3
+# %% ../../nbs/train/586_together.ipynb #aa573fc2
 def _start(
     model: Bundle, task: Task, config: MarketConfig, seconds: float, init: Bundle | None, seed: int
 ) -> Network:
@@ -270,19 +283,16 @@ def fit_market(
 ) -> tuple[Market, dict[str, Any]]:
     "The market layer for a first stage, and how its training went."
     dtype = record_type(model, "f2", values=len(task.scales), labels=len(task.horizons))
-    device, context, path = (
-        model.network.head.weight.device,
-        together.context,
-        checkpoint and f"{checkpoint}.market",
-    )
-    with _record(task, together.valid, Recorder(model, context, dtype), _MOST_VALID, "valid") as merged:
+    context, path = together.context, checkpoint and f"{checkpoint}.market"
+    with _record(task, together.valid, Recorder(model, context, dtype), _MOST_VALID) as merged:
         judge = _Judge(task, np.concatenate([rows for _, rows in merged.in_order()]))
-    with _record(task, together.train, Recorder(model, context, dtype), _MOST_TRAIN, "train") as merged:
-        pools, plan = _Pools(merged, task, device), _market_plan(plan, merged.rows)
+    with _record(task, together.train, Recorder(model, context, dtype), _MOST_TRAIN) as merged:
+        pools, plan = _Pools(merged, task), _market_plan(plan, merged.rows)
         silences = tuple(pools.silences.longest.tolist())
         config = MarketConfig(usual_window(len(task.features.symbols)), context, silences)
         network = _start(model, task, config, pools.tick_seconds, init, plan.seed)
-        trainer, rounds = Trainer(network, replace(task, target=Change()), device), plan.epochs * pools.count
+        trainer = Trainer(network, replace(task, target=Change()), torch.device("cpu"))
+        rounds = plan.epochs * pools.count
         saved = read_checkpoint(path) if path else None
         same = saved and all(saved.description.get(name) == value for name, value in run.items())
         history = saved.load(trainer) if saved and same else []  # another run's is left from before

@@ -98,7 +98,7 @@ class _Gradients:
             whole = whole + loss
         return loss.detach(), torch.autograd.grad(whole, self.values, allow_unused=True)
 
-# %% ../../nbs/train/565_trainer.ipynb #43ccb8b9
+# %% ../../nbs/train/565_trainer.ipynb #ae9f8891
 class Trainer:
     """Trains a network, one batch at a time.
 
@@ -154,13 +154,8 @@ class Trainer:
     def _update_together(self, share: Examples) -> Tensor:
         values, count = self.optimizer.values, (~share.labels.isnan()).sum().float()
         loss, found = self._gradients(share) if len(share.x) else (count, [None] * len(values))
-        means = [
-            loss,
-            *(
-                torch.zeros_like(value) if each is None else each
-                for value, each in zip(values, found, strict=True)
-            ),
-        ]
+        pairs = zip(values, found, strict=True)
+        means = [loss, *(torch.zeros_like(value) if each is None else each for value, each in pairs)]
         count, *sums = _sum_over_processes([count, *(mean * count.clamp(min=1) for mean in means)])
         loss, *gradients = (each / count.clamp(min=1) for each in sums)
         self.optimizer.step(gradients)

@@ -1,4 +1,4 @@
-"""Several symbols, fitted and forecast on the CUDA kernels."""
+"""Several symbols, with the usual network on the CUDA kernels and the market layer on the CPU."""
 
 import copy
 
@@ -9,7 +9,7 @@ from markets import gap, scaled
 from together import A, B, market
 
 import ma_transformer as mt
-from ma_transformer.model.market import MarketRunner
+from ma_transformer.model.market import marks
 from ma_transformer.model.together import Recorder, record_type
 
 pytestmark = [
@@ -31,18 +31,22 @@ def model():
 
 def test_a_planted_lead_is_found_and_the_stream_agrees(model):
     forecast, followers = model.predict(TEST), TEST["symbol"] != A
-    assert (
-        model.training["backend"] == "cuda"
-        and mt.evaluate(forecast[followers], TEST[followers])["ic"].min() > 0.2
-    )
-    assert gap(model.stream().replay(TEST), forecast) < 1e-3
+    assert model.training["backend"] == "cuda" and model.market.head.weight.is_cpu
+    assert mt.evaluate(forecast[followers], TEST[followers])["ic"].min() > 0.2
+    live = model.stream().replay(TEST)
+    assert live.isna().equals(forecast.isna()) and gap(live, forecast) < 1e-3
 
 
-def test_the_market_layer_gives_on_the_gpu_what_it_does_on_the_cpu(model):
+@pytest.mark.parametrize("count", [512, 70_000])
+def test_the_cuda_kernels_attend_as_the_cpu_does_on_a_markets_two_clocks(model, count):
+    "No model runs this. It holds `query_times` to the CPU with many equal stamps, a decay and segments."
     rows = Recorder(model, [A], record_type(model))(TEST)
-    rows, on_gpu = rows[np.lexsort((rows["symbol"], rows["time"]))], copy.deepcopy(model.market).cuda()
-    found, expected = (MarketRunner(each.layer, each.head)(rows) for each in (on_gpu, model.market))
-    wrong = ((found - expected).abs() > 1e-3 * expected.std()).any(1).nonzero().flatten().tolist()
+    rows = rows[np.lexsort((rows["symbol"], rows["time"]))][:count]
+    given = [torch.from_numpy(rows[name].copy()) for name in ("x", "time")]
+    given.append(marks(rows["symbol"], rows["opening"]))
+    expected = model.market.layer(*(each[None] for each in given))[0]
+    found = copy.deepcopy(model.market.layer).cuda()(*(each[None].cuda() for each in given))[0].cpu()
+    wrong = (~((found - expected).abs() < 1e-2)).any(1).nonzero().flatten().tolist()
     assert not wrong, f"{len(wrong)} rows: {wrong[:10]} to {wrong[-10:]}"
 
 

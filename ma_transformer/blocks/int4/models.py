@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Model', 'quantize_model', 'save_quantized', 'load_quantized']
 
-# %% ../../../nbs/blocks/int4/406_models.ipynb #e135235b
+# %% ../../../nbs/blocks/int4/406_models.ipynb #766a461d
 import fnmatch
 import os
 from collections import Counter
@@ -17,16 +17,24 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
+from .format import count_groups
 from .layers import QuantizedLinear
-from ...checks import check_count
 from ...files import atomic_write
 
 Model = TypeVar("Model", bound=nn.Module)
 
-# %% ../../../nbs/blocks/int4/406_models.ipynb #b8e2c8b7
-def _linears(model: nn.Module) -> dict[str, nn.Linear]:
+# %% ../../../nbs/blocks/int4/406_models.ipynb #e12e3138
+def _check_model(model: nn.Module) -> None:
     if not isinstance(model, nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not {type(model).__name__}")
+    if any(weight.is_meta for weight in model.parameters()):
+        raise ValueError(
+            "model has weights on the meta device, which holds no values; build it on a real one"
+        )
+
+
+def _linears(model: nn.Module) -> dict[str, nn.Linear]:
+    _check_model(model)
     uses = Counter(id(weight) for _, weight in model.named_parameters(remove_duplicate=False))
     return {
         name: layer
@@ -46,11 +54,12 @@ def quantize_model(model: Model, *, group_size: int | None = 32, skip: Sequence[
     model
         Any module. It is returned, and is unchanged after an error.
     group_size
-        How many weights of a row share a scale, or None for the whole row.
+        How many weights of a row share a scale: 32, 64 or 128, or None for the whole row.
     skip
         Names of layers to keep, as in `named_modules`, with `*` for any text: `["lm_head", "*.router"]`.
     """
-    linears, step = _linears(model), 2 if group_size is None else check_count(group_size, "group_size")
+    count_groups(128, group_size)  # refuses a size that the format lacks, even if it divides no layer
+    linears, step = _linears(model), group_size or 2
     for wildcard in [skip] if isinstance(skip, str) else skip:
         if not (found := fnmatch.filter(dict(model.named_modules()), wildcard)):
             raise ValueError(f"skip has {wildcard!r}, which names no module of the model")
@@ -70,7 +79,7 @@ def quantize_model(model: Model, *, group_size: int | None = 32, skip: Sequence[
         model.set_submodule(name, layer)
     return model
 
-# %% ../../../nbs/blocks/int4/406_models.ipynb #aae112b4
+# %% ../../../nbs/blocks/int4/406_models.ipynb #6aba176a
 _FORMAT = {"format": "ma-transformer int4", "version": "1"}
 
 
@@ -84,11 +93,14 @@ def save_quantized(model: nn.Module, path: str | os.PathLike[str]) -> None:
     path
         The file, which is replaced whole or not at all.
     """
+    _check_model(model)
     with atomic_write(path) as scratch:
         safetensors.torch.save_model(model, str(scratch), dict(_FORMAT))
 
 
 def _read(path: Path) -> dict[str, Tensor]:
+    if path.is_dir():
+        raise IsADirectoryError(f"{path} is a folder; give the file that save_quantized wrote")
     try:
         with safe_open(path, "pt") as file:
             about = file.metadata() or {}
@@ -111,8 +123,8 @@ def load_quantized(model: Model, path: str | os.PathLike[str]) -> Model:
     path
         A file from `save_quantized`.
     """
-    state, layers, wanted = _read(Path(path)), {}, model.state_dict(keep_vars=True)
-    for name, old in _linears(model).items():
+    linears, state, layers, wanted = _linears(model), _read(Path(path)), {}, model.state_dict(keep_vars=True)
+    for name, old in linears.items():
         if (scales := state.get(f"{name}.scales")) is not None:
             group_size = old.in_features // max(scales.shape[1], 1) if scales.ndim == 2 else None
             layer = QuantizedLinear(

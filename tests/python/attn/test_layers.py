@@ -1,6 +1,7 @@
 """MultiheadAttention beside PyTorch's layer, and through its cache."""
 
 import copy
+import pickle
 
 import pytest
 import torch
@@ -149,3 +150,40 @@ def test_a_refused_step_leaves_the_cache_as_it_was(spoil, message):
 def test_a_cache_refuses_a_pattern_that_looks_ahead():
     with pytest.raises(ValueError, match="Causal"):
         mt.MultiheadAttention(8, 2, mt.Dense())(torch.ones(1, 2, 8), cache=mt.KeyValueCache())
+
+
+@torch.no_grad()
+def test_a_cache_belongs_to_one_layer_and_its_copies_to_any():
+    layer, x, cache = mt.MultiheadAttention(8, 2, mt.Causal()), torch.randn(1, 4, 8), mt.KeyValueCache()
+    layer(x[:, :3], cache=cache)
+    twin = copy.deepcopy(layer)
+    with pytest.raises(ValueError, match="another layer"):
+        twin(x[:, 3:], cache=cache)
+    for branch in (copy.copy(cache), copy.deepcopy(cache), pickle.loads(pickle.dumps(cache))):
+        torch.testing.assert_close(twin(x[:, 3:], cache=branch), layer(x)[:, 3:])
+    with pytest.raises(TypeError, match="pass it as cache="):
+        layer(x, cache)
+
+
+@torch.no_grad()
+def test_a_memory_that_is_refilled_in_place_is_not_taken_for_the_old_one():
+    layer, x, cache = mt.MultiheadAttention(8, 2, mt.Dense()), torch.randn(1, 6, 8), mt.KeyValueCache()
+    buffer = x[:, :3].clone()
+    layer(x, buffer, cache)
+    with pytest.raises(ValueError, match="changed in place"):
+        layer(x, buffer.copy_(x[:, 3:]), cache)
+    torch.testing.assert_close(layer(x, buffer.clone(), cache), layer(x, x))
+    with torch.inference_mode():
+        memory, cache = x.clone(), mt.KeyValueCache()
+        assert torch.equal(layer(x, memory, cache), layer(x, memory, cache)) and len(cache) == 6
+
+
+@torch.no_grad()
+def test_a_cache_keeps_the_keys_that_a_subclass_sees_beyond_its_parent():
+    class Anchored(mt.Window):
+        def sees(self, i, j, age=None):
+            return super().sees(i, j) | (j == 0)
+
+    layer, x = mt.MultiheadAttention(8, 2, Anchored(2), backend="torch"), torch.randn(1, 40, 8)
+    cache = mt.KeyValueCache()
+    torch.testing.assert_close(torch.cat([layer(tick, cache=cache) for tick in x.split(1, 1)], 1), layer(x))

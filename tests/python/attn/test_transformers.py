@@ -74,3 +74,13 @@ def test_a_mask_of_another_shape_is_refused():
         transformers.masking_utils.create_causal_mask(
             model.config, torch.ones(2, 14, 32), None, None, block_sequence_ids=image
         )
+
+
+@pytest.mark.parametrize("kind", ["bloom", "mpt", "roformer"])
+def test_a_model_with_attention_of_its_own_is_refused(kind):
+    mt.register_transformers()
+    config = transformers.AutoConfig.for_model(kind, **SIZES)
+    model = transformers.AutoModel.from_config(config, attn_implementation="ma_transformer")
+    for length in (1, 14):
+        with pytest.raises(ValueError, match=f"{kind}, which has attention code of its own"):
+            model(TOKENS[:, :length], attention_mask=LEFT[:, :length])

@@ -69,3 +69,16 @@ def test_a_refusal_leaves_the_model(tmp_path):
     with pytest.raises(ValueError, match="NaN"):
         quantize_model(model)
     assert not swapped(model)
+
+
+def test_slips_are_named(tmp_path):
+    save_quantized(quantize_model(make()), tmp_path / "model")
+    with pytest.raises(ValueError, match="meta device"):
+        load_quantized(make().to("meta"), tmp_path / "model")
+    with pytest.raises(IsADirectoryError, match="is a folder"):
+        load_quantized(make(), tmp_path)
+    with pytest.raises(ValueError, match="32, 64, 128 or None, not 48"):
+        quantize_model(make(), group_size=48)
+    for function in (save_quantized, load_quantized):
+        with pytest.raises(TypeError, match="model must be"):
+            function(tmp_path / "model", make())

@@ -1,5 +1,8 @@
 """What a forecast of several symbols may depend on, and what it must."""
 
+import warnings
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,7 +52,7 @@ def test_the_market_adds_what_the_rule_says_tick_by_tick():
 @pytest.mark.parametrize("share", [0.1, 0.45, 0.8])
 @pytest.mark.parametrize("change", ["prices", "dropped", "doubled", "delayed"])
 def test_other_symbols_at_or_after_a_stamp_change_no_bit_up_to_it(monkeypatch, share, change):
-    monkeypatch.setitem(market_module._PIECE, "cpu", 256)
+    monkeypatch.setattr(market_module, "_PIECE", 256)
     stamp = TICKS["time"][TICKS["symbol"] == C].quantile(share, interpolation="lower")
     later = (TICKS["symbol"] != C) & (TICKS["time"] >= stamp)
     changed = {
@@ -119,6 +122,30 @@ def test_missing_silent_unknown_and_overlapping_symbols():
     model.market.config = market_module.MarketConfig(32, (), (100,) * 4)
     with pytest.warns(UserWarning, match=f"silent for up to 1,... ticks .* training: '{B}'$"):
         model.predict(TICKS[(TICKS["symbol"] != B) | (TICKS.groupby("symbol").cumcount() < 20)])
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_known_symbol_on_another_scale_is_warned_of(together):
+    model = MODEL if together else replace(MODEL, market=None)
+    for factor in (100, 0.01):
+        with pytest.warns(UserWarning, match=f"of '{B}' are .* times those of training"):
+            model.predict(scaled(TICKS, np.where(TICKS["symbol"] == B, factor, 1)[:, None]))
+
+
+def test_a_missing_feature_is_warned_of_but_not_what_only_the_context_has():
+    ticks = TICKS.assign(mine=np.random.default_rng(0).normal(size=len(TICKS)))
+    ticks.loc[ticks["symbol"] != D, ["trade_px", "trade_sz", "trade_side", "bid_px_01"]] = (
+        np.nan,
+        0,
+        0,
+        np.nan,
+    )
+    model = market_model(ticks, context=[D], own=["mine"])
+    with warnings.catch_warnings(action="error"):
+        model.predict(ticks)
+        model.predict(scaled(ticks, np.where(ticks["symbol"] == D, 100, 1)[:, None]))  # its unit is not used
+    with pytest.warns(UserWarning, match="unlike those of training: mine is missing"):
+        model.predict(ticks.assign(mine=np.nan))
 
 
 def test_a_folder_through_a_temporary_file_gives_the_same(tmp_path, monkeypatch):

@@ -191,3 +191,10 @@ def test_the_crossed_books_before_a_real_open_are_not_scored():
     mid, scores = ((bid + ask) / 2).where(bid <= ask), mt.evaluate(forecast.rename("h50"), ticks).loc["h50"]
     assert scores["ic"] == pytest.approx(forecast.corr(mid.shift(-50) - mid))
     assert f"quotes left out: {(bid > ask).sum()} crossed" in scores["note"]
+
+
+def test_the_warning_of_a_single_outlier_is_in_the_singular():
+    ticks = random_walk(2000)
+    ticks.loc[1000:, ["bid_px_00", "ask_px_00"]] += 5
+    note = mt.evaluate(ticks["bid_sz_00"].rename("h1"), ticks)["note"]["h1"]
+    assert "1 row holds" in note and "leaves it out" in note

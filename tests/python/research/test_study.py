@@ -18,7 +18,7 @@ from ma_transformer.research.evaluate import Tally
 from ma_transformer.research.leads import ic_lead
 from ma_transformer.research.report import render_report
 from ma_transformer.research.study import run_study
-from ma_transformer.research.verdicts import lead_verdict, profit_verdict
+from ma_transformer.research.verdicts import data_verdict, lead_verdict, profit_verdict
 
 TICKS = mt.simulate_ticks(30_000, levels=1)
 QUICK = {"config": mt.ModelConfig(**TINY), "epochs": 1, "device": "cpu", "progress": False}
@@ -89,8 +89,43 @@ def test_the_report_opens_with_verdicts_and_explains_only_what_it_shows(study):
     page, ic = render_report(study, TICKS), study.mean_scores()["mean"]
     assert study.leads["lead"]["mean"] == pytest.approx(ic["model"] - ic[["imbalance", "ridge"]].max())
     assert page[: page.index("<table")].count('class="verdict"') == 3 and "Nothing found." in page
-    assert "h10 is the forecast for 10 ticks" in page and "no rival but a ceiling" in page
-    assert not re.search(r"\bece\b", page)
+    assert "h10 is the forecast for 10 ticks" in page and not re.search(r"\bece\b", page)
+    shown = set(re.findall(r"<th[^>]*>([^<]+)</th>", page))
+    explained = set(re.findall(r"<li><b>([^<]+)</b>", page[: page.index("<h2>The model</h2>")]))
+    assert {"ridge", "slope", "net", "max drawdown"} <= explained <= shown
+
+
+def test_the_ceiling_is_in_no_table_of_rivals(study):
+    page, ceiling = render_report(study, TICKS), study.mean_scores()["mean"]["best_possible"]
+    assert "<th>best_possible" not in page and f"The ceiling is a mean IC of {ceiling:.3f}" in page
+
+
+def test_a_random_walk_shows_no_skill_and_the_cautions_follow_the_verdicts():
+    ticks = random_walk(6000)
+    found = run_study(ticks, (1, 100), hold=1, fee_bps=1, **QUICK)
+    assert lead_verdict(found).startswith("Not proven. The model shows no sign of skill")
+    assert "the forecast never exceeds the cost of a round trip" in profit_verdict(found)
+    page = render_report(found, ticks)
+    assert page.rindex('class="verdict"') < page.index("Too few test ticks at h100") < page.index("<table")
+    assert "The ticks have no trades" in page[: page.index("<table")] and "ceiling is" not in page
+    assert not re.search(r"\b1 (tick|basis point|level)s", page) and "for 1 tick after" in page
+
+
+def test_a_lead_on_labels_that_leak_is_no_plain_yes():
+    found = run_study(TICKS[:3000], 10, labels="deeplob", **QUICK)
+    leads = pd.DataFrame({"lead": 0.02, "lead_low": 0.01, "lead_high": 0.03}, ["mean"])
+    assert lead_verdict(replace(found, leads=leads)).startswith("Yes, but the labels leak.")
+    assert "<b>ece</b>" in (page := render_report(found, TICKS[:3000])) and "After costs" not in page
+
+
+def test_the_verdict_on_the_data_counts_what_the_reader_found(study, tmp_path):
+    ticks = TICKS[:500].copy()
+    ticks.loc[100, "bid_px_00"] = ticks.loc[100, "ask_px_00"]
+    ticks.loc[[200, 300], "bid_px_00"] = 0
+    ticks.iloc[[*range(400), 401, 400, *range(402, 500)]].to_csv(file := tmp_path / "ticks.csv", index=False)
+    verdict = data_verdict(study, mt.inspect_ticks(mt.read_ticks(file)))
+    assert verdict.startswith("Yes") and "2 bad quotes (2 zero)" in verdict
+    assert "1 locked quote," in verdict and "1 row: 1 out of order" in verdict
 
 
 def test_several_symbols_get_no_verdict_from_a_sum_of_money():
@@ -107,7 +142,8 @@ def test_the_command_warns_of_a_spike_with_a_flag_that_works(tmp_path):
     ticks.to_parquet(file := tmp_path / "ticks.parquet")
     words = f"run {file} --out {tmp_path} --horizons 10 --epochs 1 --device cpu --hold 10".split()
     assert "--drop-spikes leaves them out" in CliRunner().invoke(app, words).output
-    assert "Rows in spikes of the price: 1." in (page := (tmp_path / "report.html").read_text())
-    assert "profits may rest on bad quotes" in page and "but bad quotes may decide it." in page
+    assert "spikes and comes back in 1 row." in (page := (tmp_path / "report.html").read_text())
+    assert "profits may rest on bad quotes" in page and "bad quotes may decide it." in page
+    assert "a few outliers dominate the scores.</strong>" in page
     assert "--drop-spikes" not in CliRunner().invoke(app, [*words, "--drop-spikes"]).output
     assert json.loads((tmp_path / "metrics.json").read_text())["mean_ic"] > 0.1

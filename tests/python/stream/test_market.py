@@ -53,6 +53,17 @@ def test_snapshots_copies_and_pickles_carry_on_exactly(cut):
     assert all(pushed(twin, ARRIVING[cut : cut + 100]).equals(expected) for twin in twins)
 
 
+def test_a_model_without_trades_reads_none_in_either():
+    model = market_model(TICKS.drop(columns=["trade_px", "trade_sz", "trade_side"]), context=[D])
+    ticks = trades_alone(TICKS, D)
+    assert_close(model.stream().replay(ticks), model.predict(ticks))
+
+
+def test_a_replay_refuses_overlapping_sessions():
+    with pytest.raises(ValueError, match=f"two sessions of '{A}' overlap"):
+        MODEL.stream().replay(pd.concat([TICKS, TICKS[:50].assign(session=99)]))
+
+
 def test_a_replay_can_be_resumed():
     stream, early = MODEL.stream(), TICKS["time"] < TICKS["time"].median()
     parts = stream.replay(TICKS[early]), stream.replay(TICKS[~early], resume=True)

@@ -269,3 +269,11 @@ def test_locked_books_of_a_real_day_give_no_free_trade():
 def test_bad_settings(name, value):
     with pytest.raises((ValueError, TypeError), match=name):
         trade([1, 0], book([1, 1]), **{name: value})
+
+
+@pytest.mark.parametrize("latency", [1000, 1000.0, "1000", np.int64(1000)])
+def test_a_latency_without_a_unit_is_refused_with_one_that_works(latency):
+    with pytest.raises(ValueError, match="latency must be") as refusal:
+        trade([1] * 4, book([100] * 4), latency=latency)
+    advised = str(refusal.value).split('"')[1]
+    assert fills(trade([1] * 4, book([100] * 4), latency=advised))[0] == (1, 1)

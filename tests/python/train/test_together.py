@@ -1,12 +1,17 @@
 """Fitting several symbols, pooled and together."""
 
 import json
+import os
+import subprocess
+import sys
 import warnings
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from markets import TINY, gap, quick_fit
 from together import A, B, C, market, reordered, trades_alone
 from typer.testing import CliRunner
@@ -56,6 +61,53 @@ def test_the_order_of_the_symbols_and_a_folder_make_the_same_market_layer(tmp_pa
 def test_without_context_the_first_stage_is_the_pooled_fit():
     first_stage = replace(quick_fit(SMALL, together=True, epochs=1), market=None)
     assert first_stage.predict(SMALL).equals(quick_fit(SMALL, epochs=1).predict(SMALL))
+
+
+def test_context_leaves_each_symbols_scale_and_bounds_as_they_are():
+    ticks, quotes = SMALL.copy(), ["bid_px_00", "ask_px_00"]
+    further = 19 * (ticks[quotes].mean(axis=1) - 200) * (ticks["symbol"] == B)  # around the same spread
+    ticks[quotes] = ticks[quotes].add(further, axis=0)
+    pooled = quick_fit(ticks, epochs=1).features.symbols
+    assert pooled[1].scale > 5 * pooled[0].scale
+    assert quick_fit(ticks, together=True, context=[A], epochs=1).features.symbols == pooled
+
+
+SCRIPT = """
+import os, sys
+from markets import quick_fit
+from together import A, market
+
+for batch in (1024, 256):  # the second is one crop, so a process has nothing to do
+    settings = {"together": True, "context": [A], "epochs": 1, "batch_ticks": batch}
+    model = quick_fit(market(4500, 3, levels=1), 10, checkpoint=f"{sys.argv[1]}/fit{batch}", **settings)
+    model.save(f"{sys.argv[1]}/model{batch}-{os.environ['RANK']}")
+"""
+
+
+@pytest.mark.heavy
+def test_two_processes_under_torchrun_match_one(tmp_path):
+    (tmp_path / "fit.py").write_text(SCRIPT)
+    launch = ["torch.distributed.run", "--standalone", "--local-addr", "127.0.0.1", "--nproc-per-node", "2"]
+    paths = os.pathsep.join(map(str, [Path(mt.__file__).parents[1], Path(__file__).parents[2]]))
+    done = subprocess.run(
+        [sys.executable, "-m", *launch, tmp_path / "fit.py", tmp_path],
+        env=os.environ | {"PYTHONPATH": paths, "OMP_NUM_THREADS": "1"},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    for batch in (1024, 256):
+        one = quick_fit(SMALL, 10, together=True, context=[A], epochs=1, batch_ticks=batch)
+        first, second = (mt.load(tmp_path / f"model{batch}-{rank}").predict(SMALL) for rank in range(2))
+        assert one.market.head.weight.any() and first.equals(second) and gap(first, one.predict(SMALL)) < 1e-2
+
+
+def test_several_gpus_are_refused_before_training(monkeypatch):
+    monkeypatch.setattr("ma_transformer.train.fit.join_processes", lambda _: torch.device("cuda"))
+    monkeypatch.setattr(together, "process_rank", lambda: (0, 2))
+    with pytest.raises(ValueError, match="cannot train on several GPUs"):
+        quick_fit(SMALL, together=True)
 
 
 def test_a_fit_stopped_in_its_second_stage_goes_on_to_the_same_model(tmp_path, monkeypatch):
@@ -109,6 +161,7 @@ def test_init_and_walk_forward_carry_on_together():
         (SMALL, {"together": True, "context": [A, B, C]}, "nothing to forecast"),
         (SMALL, {"together": True, "context": SMALL}, "context must name symbols"),
         (SMALL, {"together": "yes"}, "together must be True or False"),
+        (pd.concat([SMALL, SMALL[:50].assign(session=9)]), {"together": True}, "train: two sessions of"),
         (SMALL[:1500], {"together": True}, "needs several symbols"),
     ],
 )
@@ -122,6 +175,15 @@ def test_a_symbol_that_first_comes_in_validation_is_left_out():
     with pytest.warns(UserWarning, match=f"train lacks '{C}'"):
         model = mt.fit(train[train["symbol"] != C], valid, 10, together=True, epochs=1)
     assert model.symbols == [A, B]
+
+
+def test_trades_alone_outside_the_context_and_context_absent_from_validation_are_warned_of():
+    with pytest.warns(UserWarning, match=f"no bid and ask of '{A}'.*context=") as caught:
+        quick_fit(trades_alone(SMALL, A), together=True, epochs=1)
+    assert Path(caught[0].filename).name == "markets.py"
+    train, valid, _ = mt.split(SMALL)
+    with pytest.warns(UserWarning, match=f"valid lacks the context '{A}'"):
+        together.check_together(True, A, train, valid[valid["symbol"] != A], None, torch.device("cpu"))
 
 
 def test_clocks_of_different_resolutions_are_warned_of_until_the_feed_is_delayed():
