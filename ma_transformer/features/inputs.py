@@ -64,7 +64,7 @@ class Symbol:
 def _code_length(symbols: Sequence[Symbol]) -> int:
     return len(symbols[0].code) if symbols else 0
 
-# %% ../../nbs/features/255_inputs.ipynb #a30b50d7
+# %% ../../nbs/features/255_inputs.ipynb #58ab8333
 @dataclass(frozen=True, repr=False)
 class Features:
     """A model's inputs, scalers included. It comes from `fit_features`, or as `model.features`.
@@ -135,7 +135,12 @@ class Features:
         signals = tuple(Signal(**each) for each in stored["signals"])
         inputs = tuple(Input(**item) for item in stored["inputs"])
         symbols = tuple(Symbol(**each | {"code": tuple(each["code"])}) for each in stored.get("symbols", ()))
-        nested = {"own": tuple(stored["own"]), "signals": signals, "inputs": inputs, "symbols": symbols}
+        nested: dict[str, Any] = {
+            "own": tuple(stored["own"]),
+            "signals": signals,
+            "inputs": inputs,
+            "symbols": symbols,
+        }
         return _check_stored(Features(**stored | nested))
 
 # %% ../../nbs/features/255_inputs.ipynb #251b78b8
