@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['ic_lead']
 
-# %% ../../nbs/research/604_leads.ipynb #eae69763
+# %% ../../nbs/research/604_leads.ipynb #2288c32a
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +14,8 @@ import pandas as pd
 from ..data.bootstrap import MOST_BLOCKS, block_bootstrap, regroup
 from ..data.horizons import Horizon
 from ..data.schema import Floats
-from .evaluate import Tally, correlation
+from ..features.targets import correlation
+from .evaluate import Tally
 
 # %% ../../nbs/research/604_leads.ipynb #cf250ea4
 def _lead(pairs: Sequence[tuple[Tally, Tally]], horizons: Sequence[Horizon]) -> Floats:
