@@ -52,7 +52,7 @@ def _about(model: Bundle) -> str:
         facts.append("trained on simulated ticks")
     return ", ".join(facts)
 
-# %% ../nbs/model/500_forecaster.ipynb #66d00058
+# %% ../nbs/model/500_forecaster.ipynb #5c1030fc
 _TABLE = 2**17
 
 
@@ -249,6 +249,8 @@ class Forecaster(Bundle):
 
     def to(self, device: str | torch.device) -> "Forecaster":
         """Move this model to the device that `predict` should use, and return it.
+
+        If it was fitted `together`, the layer that reads the other symbols stays on the CPU.
 
         Parameters
         ----------

@@ -72,7 +72,7 @@ def marks(symbols: NDArray[np.integer[Any]], openings: NDArray[np.bool_]) -> Ten
     "Each tick's symbol number and whether it is an opening, as one integer."
     return torch.from_numpy(2 * symbols.astype(np.int64) + openings)
 
-# %% ../../nbs/model/528_market.ipynb #d48d3155
+# %% ../../nbs/model/528_market.ipynb #89573edd
 PACE = 5.0  # decays and sinks are stored over this, and so learn faster; stored models depend on it
 
 
@@ -126,7 +126,7 @@ class MarketLayer(Encoder):
 class Market(nn.Module):
     """A trained layer and a head, which give what is added to the network's outputs.
 
-    The layer's matrices are rounded to float16, so that the stream holds them exactly in half of the cache.
+    The layer's matrices are rounded to float16, so that the stream holds them exactly in half the bytes.
     """
 
     def __init__(self, config: MarketConfig, layer: MarketLayer, outputs: int) -> None:

@@ -48,7 +48,7 @@ def _lead(response: Floats, variances: Floats, ages: Floats) -> float:
     pair = [below[0], below[0] - 1]
     return float(np.exp(np.interp(0.5, relative[pair], middles[pair])))
 
-# %% ../../nbs/research/622_leaders.ipynb #0ec6c267
+# %% ../../nbs/research/622_leaders.ipynb #0b8da3b9
 @dataclass(frozen=True, eq=False, repr=False)
 class Leaders:
     """What `who_leads` found. Both tables have a row for each (follower, leader).
@@ -105,6 +105,7 @@ class Leaders:
                 curves.plot(self.responses.loc[pair], drawstyle="steps-pre", label=label)  # type: ignore[call-overload]
         curves.axhline(0, color="gray", linewidth=0.5)
         curves.set(title="The forecast's response", xlabel="age of the leader's move (s)", xscale="log")
+        curves.set_ylabel("response to a usual move")
         if len(clear):
             curves.legend(frameon=False, fontsize=8)
         return grid, curves

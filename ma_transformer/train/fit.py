@@ -93,7 +93,7 @@ def _machinery(device: torch.device, config: ModelConfig, network: Network) -> d
         "processes": process_rank()[1],
     }
 
-# %% ../../nbs/train/550_fit.ipynb #a61e86fd
+# %% ../../nbs/train/550_fit.ipynb #c01642d3
 @_usual_torch()
 def fit(
     train: pd.DataFrame | TickFolder,
@@ -155,11 +155,12 @@ def fit(
     context
         With `together`, symbols that are read and not forecast. They may have trades alone.
     epochs
-        The most passes over the training ticks. By default from 14 for a small table to 1 for a huge one.
+        The most passes over the training ticks. By default 1 to 16, by the table's size; 14 if it is small.
     seed
         The same seed gives the same model on the same machine.
     device
-        "cpu", "cuda", or "auto" for the GPU if there is one.
+        "cpu", "cuda", or "auto" for the GPU if there is one. With `together`, the layer that reads the other
+        symbols is always trained on the CPU, and several GPUs are refused.
     checkpoint
         A file that is written as the fit goes on. If it exists, the fit resumes from it. With `together`,
         there is a second, whose name ends in `.market`.
