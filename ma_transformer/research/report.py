@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['describe_backend', 'render_report']
 
-# %% ../../nbs/research/630_report.ipynb #b3a31704
+# %% ../../nbs/research/630_report.ipynb #15eb172a
 import base64
 import io
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ from ..data.folds import plot_folds
 from ..data.quality import Inspection
 from ..data.schema import counted
 from ..model.together import listed
-from ..readers.inspection import inspect_ticks
+from ..readers.inspection import inspect_as_read
 from .after_costs import QUOTER, AfterCosts, Costs
 from .study import Study
 from ma_transformer.research.verdicts import (
@@ -358,7 +358,7 @@ def _data(study: Study, found: Inspection) -> Iterator[str]:
     yield _image(plot_folds(study.folds, _axes(1.3 + 0.25 * study.folds["fold"].max())), "The folds in time")
     yield _folded("The folds", _table(study.folds, index=False))
 
-# %% ../../nbs/research/630_report.ipynb #a2785948
+# %% ../../nbs/research/630_report.ipynb #e9df16ad
 def _verdicts(study: Study, found: Inspection) -> Iterator[str]:
     for question, verdict in (
         ("Does the model beat the best baseline by more than noise?", lead_verdict(study)),
@@ -379,7 +379,7 @@ def render_report(study: Study, ticks: pd.DataFrame | TickFolder, sources: Seque
         "The first verdict and the first table average the folds. "
         "The breakdowns, the backtest and the model are those of the last."
     )
-    cautions, found = [folded] * int(study.folds["fold"].max() > 1) + study.notes, inspect_ticks(ticks)
+    cautions, found = [folded] * int(study.folds["fold"].max() > 1) + study.notes, inspect_as_read(ticks)
     body = [_text("h1", title), _text("p", simulated, "warning") * study.simulated, *_verdicts(study, found)]
     body += [*(_text("p", caution, "warning") for caution in cautions), *_scores(study), *_after_costs(study)]
     body += [*_market(study), *_model(study), *_data(study, found)]

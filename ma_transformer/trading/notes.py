@@ -34,7 +34,7 @@ def _why_no_trade(plan: Plan, seen: Seen) -> str:
             )
     return "No trade: no tick has both a forecast and a two-sided book."
 
-# %% ../../nbs/trading/674_notes.ipynb #3ec46a90
+# %% ../../nbs/trading/674_notes.ipynb #a81f0297
 DOUBT = "The profit and the drawdown may rest on bad quotes; mt.inspect_ticks lists the spikes and jumps."
 
 
@@ -48,7 +48,10 @@ def _hindsight(plan: Plan, trades: pd.DataFrame, rows: NDArray[np.int64], seen: 
         stakes = held * list(jumps.values()) * plan.multiplier
         at_stake, row = stakes.sum(), at[stakes.argmax()]
         when, count = plan.ticks[row : row + 1]["time"].iloc[0], np.count_nonzero(held)
-        open_at, most = "it" if len(jumps) == 1 else f"{count:,} of them", ", most" if count > 1 else ","
+        open_at, most = (
+            "the jump" if len(jumps) == 1 else f"{count:,} of them",
+            ", most" if count > 1 else ",",
+        )
         yield f"Jumps of the price: {len(jumps):,}" + (
             f". A position was open at {open_at}, with {at_stake:.4g} at stake{most} at {when}."
             if at_stake

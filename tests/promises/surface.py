@@ -63,6 +63,10 @@ INTERNAL = {
         "sources",
         "from_dict",
     },
+    blocks.HyperConnection: {  # declared by its private base; the weights are promised as stored keys
+        *("dim", "streams", "backend", "constrained", "iters", "norm_eps", "hc_eps"),
+        *("phi", "alpha", "bias"),
+    },
     torch.nn.Module: {"extra_repr"},
 }
 # The keys of a layer's state_dict are in its users' own files.

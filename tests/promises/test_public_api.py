@@ -40,7 +40,7 @@ def test_what_breaks_a_call(now, breaks):
 
 def test_the_guard_sees_a_name_a_method_and_a_parameter_go(monkeypatch):
     monkeypatch.setattr(mt, "__all__", [name for name in mt.__all__ if name != "resample"])
-    monkeypatch.delattr(mt.Stream, "reset")
+    monkeypatch.delattr(next(kind for kind in mt.Stream.__mro__ if "reset" in vars(kind)), "reset")
     monkeypatch.setattr(mt, "load", lambda path: None)
     changes = "\n".join(broken(recorded(), list(surface())))
     assert all(name in changes for name in ("mt.resample(", "mt.Stream.reset(", "now mt.load(path)"))

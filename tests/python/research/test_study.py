@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 import ma_transformer as mt
 from ma_transformer.cli import app
 from ma_transformer.data.simulate import best_forecast
+from ma_transformer.readers.inspection import inspect_as_read
 from ma_transformer.research.after_costs import Costs, Forecasts, after_costs
 from ma_transformer.research.evaluate import Tally
 from ma_transformer.research.leads import ic_lead
@@ -123,7 +124,7 @@ def test_the_verdict_on_the_data_counts_what_the_reader_found(study, tmp_path):
     ticks.loc[100, "bid_px_00"] = ticks.loc[100, "ask_px_00"]
     ticks.loc[[200, 300], "bid_px_00"] = 0
     ticks.iloc[[*range(400), 401, 400, *range(402, 500)]].to_csv(file := tmp_path / "ticks.csv", index=False)
-    verdict = data_verdict(study, mt.inspect_ticks(mt.read_ticks(file)))
+    verdict = data_verdict(study, inspect_as_read(mt.read_ticks(file)))
     assert verdict.startswith("Yes") and "2 bad quotes (2 zero)" in verdict
     assert "1 locked quote," in verdict and "1 row: 1 out of order" in verdict
 

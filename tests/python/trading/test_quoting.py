@@ -161,7 +161,7 @@ def test_what_is_assumed_is_said():
     assert "without a side: 1." in quote(ticks.assign(trade_side=0)).note
     assert "without a size: 3." in quote(ticks.assign(bid_sz_00=np.nan, ask_sz_00=np.nan)).note
     assert "cut to fit a max_position of 5" in quote(ticks, size=100).note
-    assert "none of the 2 orders" in quote(market([10, 10])).note
+    assert "sent 2 orders, and got no fill" in quote(market([10, 10])).note
 
 
 def reference(ticks, forecast, latency, limit):
