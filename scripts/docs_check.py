@@ -29,6 +29,8 @@ VERBATIM = re.compile(r"```\w*\n.*?```|`[^`\n]+`|\$\$.*?\$\$|\$[^$\n]+\$", re.DO
 
 def _faults(page: BeautifulSoup) -> Iterator[str]:
     "What is wrong within a page. This takes the page apart."
+    if page.select('meta[http-equiv="refresh"]'):
+        yield "a redirect, where a page belongs"
     for folded in page.select(".cell-output details"):
         folded.extract()
     for output in page.select(".cell-output"):

@@ -13,7 +13,7 @@ from pathlib import Path
 from docs_search import write_index
 
 ROOT = Path(__file__).resolve().parents[1]
-MOST_WORKERS = 4
+MOST_WORKERS, HOME = 4, "index.ipynb"
 
 
 def render(project: Path, site: Path) -> None:
@@ -24,12 +24,15 @@ def render(project: Path, site: Path) -> None:
     waiting = iter(sorted(filter(sizes.get, sizes), key=sizes.get, reverse=True))
 
     def work(folder: Path) -> Path:
-        copy = shutil.copytree(project, folder / "project")
+        copy, home = shutil.copytree(project, folder / "project"), False
         own_cache = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
         for part in waiting:
             print(f"Rendering {part}", flush=True)
             command = ["quarto", "render", part, "--no-cache", "--log-level", "warning"]
             subprocess.run(command, cwd=copy, env=own_cache, check=True)
+            home = home or part == HOME
+        if not home:  # Quarto wrote a redirect in its place, which must not replace the page
+            (copy / site.name / "index.html").unlink(missing_ok=True)
         return copy / site.name
 
     shutil.rmtree(site, ignore_errors=True)

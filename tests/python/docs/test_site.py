@@ -35,6 +35,7 @@ def test_a_sound_site_passes(script, tmp_path):
         ({"body": '<a href="../README.md">out of the site</a>'}, "does not exist"),
         ({"body": '<a href="b.html#there">b</a>'}, "no anchor"),
         ({"body": '<img src="plot.png">'}, "plot.png does not exist"),
+        ({"body": '<meta http-equiv="refresh" content="0;URL=b.html">'}, "a redirect"),
         ({"body": "<pre>#| export\nx = 1</pre>"}, "raw directive"),
         ({"body": "<p>::: {.definition}</p>"}, "raw markup"),
         ({"body": '<div class="cell-output"><pre>' + "1\n" * 46 + "</pre></div>"}, "wall of output"),
