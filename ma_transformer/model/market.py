@@ -72,8 +72,16 @@ def marks(symbols: NDArray[np.integer[Any]], openings: NDArray[np.bool_]) -> Ten
     "Each tick's symbol number and whether it is an opening, as one integer."
     return torch.from_numpy(2 * symbols.astype(np.int64) + openings)
 
-# %% ../../nbs/model/528_market.ipynb #89573edd
+# %% ../../nbs/model/528_market.ipynb #5b43cfdd
 PACE = 5.0  # decays and sinks are stored over this, and so learn faster; stored models depend on it
+
+
+def _look_up(table: Tensor, numbers: Tensor) -> Tensor:
+    "Rows of a table. On a GPU this is a product, whose gradient is summed in the same order on every run."
+    if table.is_cpu:
+        return nn.functional.embedding(numbers, table)
+    with torch.autocast(table.device.type, enabled=False):
+        return (numbers[..., None] == torch.arange(len(table), device=table.device)).float() @ table
 
 
 class MarketLayer(Encoder):
@@ -116,7 +124,7 @@ class MarketLayer(Encoder):
     ) -> Tensor:
         "With `exact`, attention is in float64, so that a tick's place in the sequence does not round it."
         assert times is not None and segments is not None
-        own, gains = (nn.functional.embedding(segments >> 1, each) for each in (self.symbols, self.gains))
+        own, gains = (_look_up(each, segments >> 1) for each in (self.symbols, self.gains))
         h, *parts = self._tickwise(x, own, Layers(self.embed, exit=self.qkv), 3)
         mixed = self.attend([part.double() if exact else part for part in parts], times, segments & 1)
         _, y = self._tickwise(mixed.to(parts[0].dtype), h, Layers(self.out, self.up, self.down))
@@ -135,7 +143,7 @@ class Market(nn.Module):
         for linear in layer.children():
             linear.weight.data = linear.weight.data.half().float()
 
-# %% ../../nbs/model/528_market.ipynb #8bac7c8c
+# %% ../../nbs/model/528_market.ipynb #4c7cbd2a
 _PIECE = 2**12
 
 
@@ -156,8 +164,12 @@ class MarketRunner:
         end, window = len(held) + len(new), self.layer.window
         stamp = int(np.searchsorted(rows["time"], rows["time"][-1]))
         self.held = np.concatenate([rows[:stamp][-window:], rows[stamp:end][-window:]])
-        x, times = (torch.from_numpy(rows[name].copy())[None] for name in ("x", "time"))
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
-            h = self.layer(x.float(), times, marks(rows["symbol"], rows["opening"])[None], exact=True)[0]
+        given = (
+            *(torch.from_numpy(rows[name].copy()) for name in ("x", "time")),
+            marks(rows["symbol"], rows["opening"]),
+        )
+        x, times, symbols = (each[None].to(self.head.weight.device) for each in given)
+        with torch.no_grad(), torch.autocast(x.device.type, enabled=False):
+            h = self.layer(x.float(), times, symbols, exact=x.is_cpu)[0]
             out = nn.functional.linear(h.double(), self.head.weight.double(), self.head.bias.double())
-        return out[len(held) : end].float()
+        return out[len(held) : end].float().cpu()

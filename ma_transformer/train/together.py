@@ -141,7 +141,7 @@ def _record(task: Task, ticks: Ticks, recorder: Recorder, most: int) -> Merged:
 def _tensor(rows: NDArray[Any], name: str) -> Tensor:
     return torch.from_numpy(rows[name].copy())
 
-# %% ../../nbs/train/586_together.ipynb #eecc9271
+# %% ../../nbs/train/586_together.ipynb #f13afc7b
 class _Pools:
     "The training records, some spans of time at once, with the first stage's share taken off their values."
 
@@ -177,14 +177,15 @@ class _Pools:
             self._kept[span], self._room = examples, self._room - size
         return examples
 
-    def pool(self, number: int, seed: int, horizons: int) -> Examples:
+    def pool(self, number: int, seed: int, horizons: int, device: torch.device) -> Examples:
         "The pool of a round. The rounds of an epoch hold every record once."
         epoch, number = divmod(number, self.count)
         spans = np.random.default_rng([seed, epoch]).permutation(len(self.spans))[number :: self.count]
-        x, left, times, symbols = map(torch.cat, zip(*map(self._examples, sorted(spans)), strict=True))
+        parts = zip(*map(self._examples, sorted(spans)), strict=True)
+        x, left, times, symbols = (torch.cat(each).to(device) for each in parts)
         return Examples(x, left, left[:, :horizons], times, symbols)
 
-# %% ../../nbs/train/586_together.ipynb #a547709f
+# %% ../../nbs/train/586_together.ipynb #faf94ec9
 _STEPS, _LEAST_RATE = 600, 3e-3
 
 
@@ -207,12 +208,13 @@ def _batches(
     starts = (np.arange(0, rows, length) + rng.integers(length) - length // 2).clip(0, rows - length)
     starts = np.resize(rng.permutation(starts), (-(-len(starts) // crops), crops, 1))[:, own]
     views, dropped = 1 if task.target.odd is None else 2, min(round(dropout * 256), 255)
-    gains = torch.tensor([[1.0, signal.parity] for signal in task.features.sources]).T
+    device = pool.x.device
+    gains = torch.tensor([[1.0, signal.parity] for signal in task.features.sources], device=device).T
     gains = gains[:views, None, None] * (256 / (256 - dropped))
-    signs = torch.tensor([1.0, -1.0 if task.target.odd else 1.0])[:views, None, None, None]
-    generator = torch.Generator().manual_seed(int(rng.integers(2**63)))
-    ticks = torch.arange(length)
-    for step, first in enumerate(torch.from_numpy(starts.copy())):
+    signs = torch.tensor([1.0, -1.0 if task.target.odd else 1.0], device=device)[:views, None, None, None]
+    generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
+    ticks = torch.arange(length, device=device)
+    for step, first in enumerate(torch.from_numpy(starts.copy()).to(device)):
         index = first + ticks
         kept = random_bytes((crops, length, pool.x.shape[1]), rng, generator)[own] >= dropped
         x, values = (pool.x[index] * kept * gains).flatten(0, 1), (pool.values[index] * signs).flatten(0, 1)
@@ -259,7 +261,7 @@ def _blended(config: MarketConfig, task: Task, network: Network, weights: list[l
     market.head.load_state_dict({"weight": head[:, :-1], "bias": head[:, -1]})
     return market.requires_grad_(False)
 
-# %% ../../nbs/train/586_together.ipynb #aa573fc2
+# %% ../../nbs/train/586_together.ipynb #341e427f
 def _start(
     model: Bundle, task: Task, config: MarketConfig, seconds: float, init: Bundle | None, seed: int
 ) -> Network:
@@ -291,13 +293,14 @@ def fit_market(
         silences = tuple(pools.silences.longest.tolist())
         config = MarketConfig(usual_window(len(task.features.symbols)), context, silences)
         network = _start(model, task, config, pools.tick_seconds, init, plan.seed)
-        trainer = Trainer(network, replace(task, target=Change()), torch.device("cpu"))
+        device = model.network.head.weight.device
+        trainer = Trainer(network, replace(task, target=Change()), device)
         rounds = plan.epochs * pools.count
         saved = read_checkpoint(path) if path else None
         same = saved and all(saved.description.get(name) == value for name, value in run.items())
         history = saved.load(trainer) if saved and same else []  # another run's is left from before
         while (number := len(history)) < rounds and not is_stalled(history, rounds):
-            pool, losses = pools.pool(number, plan.seed, len(task.horizons)), []
+            pool, losses = pools.pool(number, plan.seed, len(task.horizons), device), []
             for share, batch in _batches(pool, task, config.window, model.config.dropout, plan, number):
                 bar.update((done := (number + share) / rounds) - bar.n)
                 losses.append(trainer.step(batch, plan.learning_rate * rate_share(trainer.steps, done)))
@@ -316,4 +319,4 @@ def fit_market(
         best = {"epoch": 0, "blend": [[0.0, 0.0]] * len(task.horizons)}
     curve = [{name: entry[name] for name in ("epoch", "train_loss", "valid_loss")} for entry in history]
     training = {"best_epoch": best["epoch"], "blend": best["blend"], "alone": judge.alone, "history": curve}
-    return _blended(config, task, trainer.best, best["blend"]), training
+    return _blended(config, task, trainer.best.cpu(), best["blend"]), training
