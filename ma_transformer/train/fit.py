@@ -93,7 +93,7 @@ def _machinery(device: torch.device, config: ModelConfig, network: Network) -> d
         "processes": process_rank()[1],
     }
 
-# %% ../../nbs/train/550_fit.ipynb #c01642d3
+# %% ../../nbs/train/550_fit.ipynb #5d07fc38
 @_usual_torch()
 def fit(
     train: pd.DataFrame | TickFolder,
@@ -159,14 +159,14 @@ def fit(
     seed
         The same seed gives the same model on the same machine.
     device
-        "cpu", "cuda", or "auto" for the GPU if there is one. With `together`, the layer that reads the other
-        symbols is always trained on the CPU, and several GPUs are refused.
+        "cpu", "cuda", or "auto" for the GPU if there is one. With `together`, several GPUs are refused.
     checkpoint
         A file that is written as the fit goes on. If it exists, the fit resumes from it. With `together`,
         there is a second, whose name ends in `.market`.
     batch_ticks
         The ticks in each step, over all processes together. By default 1,024, and more for a table of over
-        half a million ticks.
+        half a million ticks. With several symbols and more than one epoch, a step also takes
+        their mirror image.
     learning_rate
         The peak rate of AdamW. By default 0.002, and more for the larger batches of a large table.
     progress
@@ -215,9 +215,8 @@ def fit(
         saved.check(run)
         inputs, taps = saved.inputs(config, inputs, loader.first)
     task = loader.fit_task(Task(inputs, horizons, target), scale_inputs=not (saved or init or with_context))
-    rounds = Rounds(
-        task, start.network(task, plan.seed, taps), start, loader, task.examples(held_out, device)
-    )
+    fresh, paired = start.network(task, plan.seed, taps), by_symbol and plan.epochs > 1
+    rounds = Rounds(task, fresh, start, loader, task.examples(held_out, device), paired)
     if saved:
         saved.resume(rounds)
 

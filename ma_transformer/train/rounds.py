@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LOSS_NOISE', 'History', 'last_kept', 'is_stalled', 'Rounds']
 
-# %% ../../nbs/train/567_rounds.ipynb #3d4239b6
+# %% ../../nbs/train/567_rounds.ipynb #ee6e111b
 import math
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,7 +18,7 @@ from torch import Tensor
 from ..model.inference import NetworkRunner
 from ..model.network import Network
 from ..model.widths import fit_widths
-from .batches import batches, crop_length, cut_crops
+from .batches import batches, both_views, crop_length, cut_crops
 from .blend import blend, blend_parts, fit_blend, fold_blend, ticks_per_observation
 from .loader import Loader, Pool
 from .plan import rate_share
@@ -50,11 +50,20 @@ def _warn_if_collapsed(task: Task, out: Tensor) -> None:
                 stacklevel=5,
             )
 
-# %% ../../nbs/train/567_rounds.ipynb #38cb9b95
+# %% ../../nbs/train/567_rounds.ipynb #49d6d123
 class Rounds:
     "The state of one call of `fit`."
 
-    def __init__(self, task: Task, network: Network, start: Start, loader: Loader, valid: Examples) -> None:
+    def __init__(
+        self,
+        task: Task,
+        network: Network,
+        start: Start,
+        loader: Loader,
+        valid: Examples,
+        paired: bool = False,
+    ) -> None:
+        "If `paired`, each step takes its crops in both views."
         if valid.labels.isnan().all():
             raise ValueError(
                 f"too few ticks to validate on: none of {len(valid.x):,} has a label at any horizon"
@@ -66,6 +75,7 @@ class Rounds:
         if loader.plan.pieces == 1:
             self.ridge.add([sample])
         self.trainer, self.crop = Trainer(network, task, loader.device), crop_length(network.encoder, sample)
+        self.views = both_views(task, loader.device) if paired else None
         self.history: History = []
         self._kept_parts: Tensor | None = None
 
@@ -90,7 +100,8 @@ class Rounds:
         crops = cut_crops(pool.sizes, self.crop, plan.batch_ticks, rng)
         for step, batch in enumerate(batches(pool, crops, self.task, self.dropout, rng)):
             report(done := (number + step / len(crops)) / (plan.epochs * count))
-            losses.append(self.trainer.step(batch, plan.learning_rate * rate_share(self.trainer.steps, done)))
+            rate = plan.learning_rate * rate_share(self.trainer.steps, done)
+            losses.append(self.trainer.step(self.views(batch) if self.views else batch, rate))
         return torch.stack(losses).mean()
 
     def _parts(self, network: Network) -> Tensor:

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Ticks', 'Together', 'check_together', 'fit_market']
 
-# %% ../../nbs/train/586_together.ipynb #9c1ad584
+# %% ../../nbs/train/586_together.ipynb #b7f6ddc5
 import hashlib
 import math
 import os
@@ -31,7 +31,7 @@ from ..model.bundle import Bundle
 from ..model.market import Market, MarketConfig, MarketLayer, MarketRunner, marks, usual_window
 from ..model.network import Network, Taps
 from ..model.together import Recorder, Silences, listed, record_type, with_trades_as_quotes
-from .batches import random_bytes
+from .batches import both_views, random_bytes
 from .blend import blend, fit_blend, ticks_per_observation
 from .checkpoints import hash_ticks, read_checkpoint, save_trainer
 from .plan import Plan, rate_share
@@ -185,7 +185,7 @@ class _Pools:
         x, left, times, symbols = (torch.cat(each).to(device) for each in parts)
         return Examples(x, left, left[:, :horizons], times, symbols)
 
-# %% ../../nbs/train/586_together.ipynb #faf94ec9
+# %% ../../nbs/train/586_together.ipynb #df5a3eeb
 _STEPS, _LEAST_RATE = 600, 3e-3
 
 
@@ -207,19 +207,15 @@ def _batches(
     crops, own = max(plan.batch_ticks // length, 1), slice(process_rank()[0], None, process_rank()[1])
     starts = (np.arange(0, rows, length) + rng.integers(length) - length // 2).clip(0, rows - length)
     starts = np.resize(rng.permutation(starts), (-(-len(starts) // crops), crops, 1))[:, own]
-    views, dropped = 1 if task.target.odd is None else 2, min(round(dropout * 256), 255)
-    device = pool.x.device
-    gains = torch.tensor([[1.0, signal.parity] for signal in task.features.sources], device=device).T
-    gains = gains[:views, None, None] * (256 / (256 - dropped))
-    signs = torch.tensor([1.0, -1.0 if task.target.odd else 1.0], device=device)[:views, None, None, None]
+    device, dropped = pool.x.device, min(round(dropout * 256), 255)
+    doubled = both_views(task, device)
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
     ticks = torch.arange(length, device=device)
     for step, first in enumerate(torch.from_numpy(starts.copy()).to(device)):
         index = first + ticks
         kept = random_bytes((crops, length, pool.x.shape[1]), rng, generator)[own] >= dropped
-        x, values = (pool.x[index] * kept * gains).flatten(0, 1), (pool.values[index] * signs).flatten(0, 1)
-        times, symbols = (each[index.repeat(views, 1)] for each in (pool.times, pool.sessions))
-        yield step / len(starts), Examples(x, values, values[..., : len(task.horizons)], times, symbols)
+        x, *others = (each[index] for each in pool)
+        yield step / len(starts), doubled(Examples(x.float() * kept * (256 / (256 - dropped)), *others))
 
 # %% ../../nbs/train/586_together.ipynb #df41d809
 _PRIOR = (0.5, 0.5)
