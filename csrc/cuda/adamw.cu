@@ -8,8 +8,7 @@
 #include "cuda/training.cuh"
 
 namespace ma_core::cuda {
-namespace training {
-namespace {
+namespace training::optimiser {
 
 constexpr int kThreads = 256, kMostWeights = 48, kMostRuns = 1024;
 
@@ -72,11 +71,11 @@ __global__ void __launch_bounds__(kThreads) update(const __grid_constant__ Argum
   });
 }
 
-}  // namespace
-}  // namespace training
+}  // namespace training::optimiser
 
 void adamw_step(const Adamw& p, const Execution& execution) {
   using namespace training;
+  using namespace training::optimiser;
   const Queue queue(p.rate.device_index, execution);
   int64_t numbers = 0;
   for (const AdamwWeight& weight : p.weights) numbers += weight.value.size();

@@ -2,6 +2,8 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <algorithm>
+
 #include "core/dropout.hpp"
 #include "cuda/attention.hpp"
 #include "cuda/attention_inputs.cuh"
@@ -132,6 +134,30 @@ void refuse_float64(const AttentionProblem& p) {
 }
 
 }  // namespace
+
+void launch_grid(Kernel kernel, const Compiled& c, Arguments& a, const Queue& queue) {
+  if (c.bytes_with_clocks > 48 * 1024)
+    CUDA_CHECK(
+        cudaFuncSetAttribute(c.function, cudaFuncAttributeMaxDynamicSharedMemorySize, c.bytes_with_clocks));
+  const int stride = a.pass.stride;
+  a.owner_heads = kernel == Kernel::KeyGradient ? a.heads / a.group.value : a.heads;
+  a.blocks = ceil_div(ceil_div(a.plan.owners.end - a.plan.owners.begin, stride), c.owners);
+  a.residues = Divisor::of(stride);
+  a.owners_begin = Boundary::at(a.plan.owners.begin, stride),
+  a.owners_end = Boundary::at(a.plan.owners.end, stride);
+  a.head_count = Divisor::of(a.owner_heads), a.splits = 1;
+  if (kernel != Kernel::KeyGradient && a.split_keys)
+    plan_splits(kernel, int64_t{a.batch} * a.heads * a.blocks, queue.processors() * c.resident, c.panel, a,
+                queue);
+  constexpr uint32_t kSide = 65535;  // CUDA's limit for a grid's second and third axes
+  for (a.first_batch = 0; a.first_batch < a.batch; a.first_batch += kSide) {
+    for (a.first_block = 0; a.first_block < a.blocks * stride; a.first_block += kSide) {
+      const dim3 grid(a.owner_heads * c.parts * a.splits, std::min(kSide, a.blocks * stride - a.first_block),
+                      std::min(kSide, a.batch - a.first_batch));
+      queue.launch(c.function, grid, c.threads, a.tables.other_clock ? c.bytes_with_clocks : c.bytes, a);
+    }
+  }
+}
 
 const char* architectures() { return MA_CUDA_ARCHS; }
 

@@ -107,7 +107,18 @@ struct Demands {
   int reach;  // the most others that one term shows a row, or 0 if that depends on the data
 };
 
-// Sets the grid in `arguments` and launches. Returns how many bias shares each block and head wrote.
+// A compiled kernel, and the numbers of its tiling.
+struct Compiled {
+  void (*function)(Arguments);
+  int threads, owners, panel, resident;
+  int parts;                     // thread blocks that share out the columns of the same rows
+  int bytes, bytes_with_clocks;  // of shared memory
+};
+
+// Sets the grid in `arguments` and launches.
+void launch_grid(Kernel kernel, const Compiled& compiled, Arguments& arguments, const Queue& queue);
+
+// Chooses a tiling and launches. Returns how many bias shares each block and head wrote.
 template <class T>
 int launch_attention(Kernel kernel, const Demands& demands, Arguments& arguments, const Queue& queue);
 

@@ -1,11 +1,8 @@
 // Launches an attention kernel with a given tiling.
 #pragma once
 
-#include <algorithm>
-
 #include "cuda/attention_backward.cuh"
 #include "cuda/attention_forward.cuh"
-#include "cuda/attention_splits.cuh"
 
 namespace ma_core::cuda {
 
@@ -42,28 +39,11 @@ template <Kernel kKernel, Cards kCards, class C>
 int launch(Arguments& a, const Queue& queue) {
   using Memory = Storage<C, kKernel>;
   static_assert(Memory::kEnd <= (kCards == Cards::Hopper ? 227 : 99) * 1024, "too much shared memory");
-  const auto kernel = attention_kernel<C, kKernel, kCards>;
-  if (Memory::kEnd > 48 * 1024)
-    CUDA_CHECK(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, Memory::kEnd));
-  const int stride = a.pass.stride,
-            parts = kKernel == Kernel::KeyGradient ? ceil_div(C::kDim, kMostKeyColumns) : 1;
-  a.owner_heads = kKernel == Kernel::KeyGradient ? a.heads / a.group.value : a.heads;
-  a.blocks = ceil_div(ceil_div(a.plan.owners.end - a.plan.owners.begin, stride), C::kOwners);
-  a.residues = Divisor::of(stride);
-  a.owners_begin = Boundary::at(a.plan.owners.begin, stride),
-  a.owners_end = Boundary::at(a.plan.owners.end, stride);
-  a.head_count = Divisor::of(a.owner_heads), a.splits = 1;
-  if (kKernel != Kernel::KeyGradient && a.split_keys)
-    plan_splits(kKernel, int64_t{a.batch} * a.heads * a.blocks, queue.processors() * C::kResident, C::kPanel,
-                a, queue);
-  constexpr uint32_t kSide = 65535;  // CUDA's limit for a grid's second and third axes
-  for (a.first_batch = 0; a.first_batch < a.batch; a.first_batch += kSide) {
-    for (a.first_block = 0; a.first_block < a.blocks * stride; a.first_block += kSide) {
-      const dim3 grid(a.owner_heads * parts * a.splits, std::min(kSide, a.blocks * stride - a.first_block),
-                      std::min(kSide, a.batch - a.first_batch));
-      queue.launch(kernel, grid, C::kThreads, a.tables.other_clock ? Memory::kEnd : Memory::kClocks, a);
-    }
-  }
+  launch_grid(kKernel,
+              {attention_kernel<C, kKernel, kCards>, C::kThreads, C::kOwners, C::kPanel, C::kResident,
+               kKernel == Kernel::KeyGradient ? ceil_div(C::kDim, kMostKeyColumns) : 1, Memory::kClocks,
+               Memory::kEnd},
+              a, queue);
   return C::kWarps;
 }
 

@@ -7,7 +7,7 @@
 #include "cuda/int4_common.cuh"
 
 namespace ma_core::cuda::four_bit {
-namespace {
+namespace general {
 
 constexpr int kTokens = 128, kColumns = 64, kDepth = 32, kThreads = 256;
 
@@ -116,9 +116,10 @@ __global__ void __launch_bounds__(kThreads, 2) general_kernel(const Job job) {
   }
 }
 
-}  // namespace
+}  // namespace general
 
 void launch_general(const Job& job, const Queue& queue) {
+  using namespace general;
   const auto kernel = job.dtype == DType::Float32   ? general_kernel<float>
                       : job.dtype == DType::Float16 ? general_kernel<__half>
                                                     : general_kernel<__nv_bfloat16>;

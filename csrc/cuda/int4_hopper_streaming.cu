@@ -11,7 +11,7 @@
 #include "cuda/int4_few_tokens.cuh"
 
 namespace ma_core::cuda::four_bit {
-namespace {
+namespace hopper_streaming {
 
 constexpr int kSlab = 256, kTeams = 4, kDepth = 2, kThreads = 128 * kTeams;
 constexpr int kMostTiles = 2 * kWarpTiles, kMostRows = 16 * kMostTiles;
@@ -216,9 +216,10 @@ void run(const Job& job, const Queue& queue) {
   queue.launch_early(kernel, ceil_div(job.outputs, rows), kThreads, kBytes, job, maps);
 }
 
-}  // namespace
+}  // namespace hopper_streaming
 
 void launch_hopper_streaming(const Job& job, const Queue& queue) {
+  using namespace hopper_streaming;
   specialise(job, [&](auto type, auto grouped) {
     using T = decltype(type);
     constexpr bool kGrouped = decltype(grouped)::value;

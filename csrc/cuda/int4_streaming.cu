@@ -7,7 +7,7 @@
 #include "cuda/int4_few_tokens.cuh"
 
 namespace ma_core::cuda::four_bit {
-namespace {
+namespace streaming {
 
 constexpr int kChunk = 128, kRows = 16 * kWarpTiles, kWarps = 2 * kWarpTiles, kStep = kChunk * kWarps;
 
@@ -106,9 +106,10 @@ void run(const Job& job, const Queue& queue) {
          kWarps * sizeof(WarpMemory<kTokens>) + kGrouped * sizeof(GroupTable<T, kRows>), queue);
 }
 
-}  // namespace
+}  // namespace streaming
 
 void launch_streaming(const Job& job, int tokens, const Queue& queue) {
+  using namespace streaming;
   specialise(job, [&](auto type, auto grouped) {
     using T = decltype(type);
     constexpr bool kGrouped = decltype(grouped)::value;

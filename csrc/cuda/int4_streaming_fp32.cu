@@ -5,7 +5,7 @@
 #include "cuda/int4_common.cuh"
 
 namespace ma_core::cuda::four_bit {
-namespace {
+namespace streaming_fp32 {
 
 constexpr int kWarps = 4, kRows = 4, kWords = 4;
 
@@ -67,9 +67,10 @@ __global__ void __launch_bounds__(32 * kWarps, 4) streaming_fp32_kernel(const Jo
   }
 }
 
-}  // namespace
+}  // namespace streaming_fp32
 
 void launch_streaming_fp32(const Job& job, const Queue& queue) {
+  using namespace streaming_fp32;
   const bool one = job.rows == 1;
   const auto kernel = job.groups > 1
                           ? (one ? streaming_fp32_kernel<1, true> : streaming_fp32_kernel<4, true>)

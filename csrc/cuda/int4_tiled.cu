@@ -8,7 +8,7 @@
 #include "cuda/int4_common.cuh"
 
 namespace ma_core::cuda::four_bit {
-namespace {
+namespace tiled {
 
 constexpr int kChunk = 128;
 
@@ -264,9 +264,10 @@ void run(const Job& job, const Queue& queue) {
   launch(tiled_kernel<S>, job, S::kTokens, S::kRows, S::kThreads, S::kBytes, queue);
 }
 
-}  // namespace
+}  // namespace tiled
 
 void launch_tiled(const Job& job, TileShape shape, const Queue& queue) {
+  using namespace tiled;
   specialise(job, [&](auto type, auto grouped) {
     using T = decltype(type);
     constexpr bool kGrouped = decltype(grouped)::value;

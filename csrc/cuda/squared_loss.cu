@@ -4,8 +4,7 @@
 #include "cuda/training.cuh"
 
 namespace ma_core::cuda {
-namespace training {
-namespace {
+namespace training::loss {
 
 constexpr int kThreads = 256, kMostBlocks = 1024;
 
@@ -52,11 +51,11 @@ __global__ void __launch_bounds__(kThreads) write_gradient(const __grid_constant
   });
 }
 
-}  // namespace
-}  // namespace training
+}  // namespace training::loss
 
 void squared_loss(const SquaredLoss& p, const Execution& execution) {
   using namespace training;
+  using namespace training::loss;
   const Queue queue(p.out.device_index, execution);
   const int size = p.out.size(), blocks = lesser((size - 1) / kThreads + 1, kMostBlocks);
   const Arguments a{floats(p.out),

@@ -12,8 +12,7 @@
 #include "cuda/training.cuh"
 
 namespace ma_core::cuda {
-namespace training {
-namespace {
+namespace training::fused {
 
 constexpr int kChunk = 32, kBlockWords = kChunk * kChunk / 8, kWarpTicks = 16, kThreads = 128;
 
@@ -419,10 +418,10 @@ void run(const Kernel (&by_width)[3], const Arguments& a, const Queue& queue) {
   launch(queue, by_width[a.width_chunks / 2], (warps + block_warps - 1) / block_warps, 32 * block_warps, a);
 }
 
-}  // namespace
-}  // namespace training
+}  // namespace training::fused
 
 using namespace training;
+using namespace training::fused;
 
 size_t tickwise_saved_bytes(const Tickwise& p) { return bytes_for(p, p.rows); }
 

@@ -9,7 +9,7 @@
 #include "cuda/training.cuh"
 
 namespace ma_core::cuda::training {
-namespace {
+namespace weights {
 
 constexpr int kSide = 64, kWarps = 8, kThreads = 32 * kWarps, kLeastShare = 256;
 // A lane's sums[t][u][2 * i + e] is output 8 * (lane / 4) + 2 * t + i, and input 8 * (2 * (lane % 4) + e) +
@@ -117,9 +117,10 @@ __global__ void __launch_bounds__(kThreads) add_shares(const __grid_constant__ A
   if (u < 8 && input + u < layer.input_count) layer.weight[output * layer.input_count + input + u] = sum;
 }
 
-}  // namespace
+}  // namespace weights
 
 void sum_layer_gradients(const std::vector<LayerGradient>& layers, int64_t rows, const Queue& queue) {
+  using namespace weights;
   static_assert(kTileFloats % kThreads == 0);
   Arguments a{};
   int tiles = 0;
