@@ -6,11 +6,12 @@
 __all__ = ['MANIFEST', 'VERSION', 'Either', 'part_path', 'converted_folder', 'TickFolder', 'read_manifest', 'open_ticks',
            'check_either', 'in_tables', 'between', 'times_at', 'time_span']
 
-# %% ../../nbs/data/224_folder.ipynb #d9163037
+# %% ../../nbs/data/224_folder.ipynb #17d38b0d
 import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -44,7 +45,7 @@ def converted_folder(source: Any) -> Path | None:
     is_folder = isinstance(source, str | os.PathLike) and os.path.isfile(Path(source, MANIFEST).expanduser())
     return Path(source).expanduser() if is_folder else None
 
-# %% ../../nbs/data/224_folder.ipynb #c6
+# %% ../../nbs/data/224_folder.ipynb #c90a9315
 @dataclass(frozen=True, eq=False)
 class _Pieces:
     "Some rows of a folder, and where they lie."
@@ -91,19 +92,23 @@ class _Pieces:
     def file(self, piece: Any) -> Path:
         return self.path / part_path(self.symbols[piece.symbol], int(piece.first), piece.file)
 
-    def read(self, piece: Any, columns: Sequence[str]) -> Any:
-        with naming_damage(path := self.file(piece), _AGAIN):
-            with path.open("rb") as raw, pq.ParquetFile(raw, page_checksum_verification=True) as file:
-                group = file.read_row_group(piece.group, columns, use_threads=False)
-            rows = group.slice(piece.skip, piece.rows)
-            if rows.column_names != columns or len(rows) != piece.rows:
+    def read(self, pieces: Sequence[Any], columns: Sequence[str]) -> Any:
+        "Consecutive pieces of one file. Arrow opens it, since a Python file would take the GIL for each read."
+        with naming_damage(path := self.file(pieces[0]), _AGAIN):
+            with (
+                pa.OSFile(os.fsencode(path)) as raw,
+                pq.ParquetFile(raw, page_checksum_verification=True) as file,
+            ):
+                groups = file.read_row_groups([piece.group for piece in pieces], columns, use_threads=False)
+            rows = groups.slice(pieces[0].skip, count := sum(piece.rows for piece in pieces))
+            if rows.column_names != columns or len(rows) != count:
                 raise EOFError(f"it does not hold the rows that {MANIFEST} lists")
         return rows
 
     def _times(self, piece: Any) -> NDArray[np.int64]:
-        return np.asarray(self.read(piece, ["time"])["time"].cast(pa.int64()))
+        return np.asarray(self.read([piece], ["time"])["time"].cast(pa.int64()))
 
-# %% ../../nbs/data/224_folder.ipynb #2e2dc1b6
+# %% ../../nbs/data/224_folder.ipynb #0750f77c
 @dataclass(frozen=True, eq=False, repr=False)
 class TickFolder:
     """A handle on ticks that stay on disk, from `open_ticks` or `convert_ticks`.
@@ -164,7 +169,8 @@ class TickFolder:
         if pieces.empty:
             return self[:1][:0] if len(self) else pd.DataFrame(columns=self.columns)
         stored = [name for name in self.columns if name != "symbol"]
-        parts = (self._pieces.read(piece, stored) for piece in pieces.itertuples())
+        files = groupby(pieces.itertuples(), lambda piece: piece.file)
+        parts = (self._pieces.read(list(own), stored) for _, own in files)
         table: pd.DataFrame = pa.concat_tables(parts).to_pandas()
         codes = np.repeat(pieces["symbol"].to_numpy(), pieces["rows"])
         symbols = pd.Series(pd.Categorical.from_codes(codes, pd.Index(self._pieces.symbols)))
