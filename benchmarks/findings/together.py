@@ -86,18 +86,20 @@ def cost(setup: Setup, symbols: int) -> Values:
 
 
 FINDINGS = {
-    "together": [Job(fitted, (table, seed)) for seed in SEEDS for table in TABLES],
+    "together": [Job(fitted, (table, seed), "cuda") for seed in SEEDS for table in TABLES],
+    "together-cpu": [Job(fitted, (table, SEEDS[0])) for table in TABLES],
     "joins": [Job(lightgbm, (table, n)) for table, count in TABLES.items() for n in range(count)],
     "crowds": [Job(cost, (count,), timed=True, simulated=True) for count in COUNTS],
 }
 
 
-def together_table(together: Finding, joins: Finding) -> str:
+def together_table(on_gpu: Finding, on_cpu: Finding, joins: Finding) -> str:
     "The mean over horizons and symbols, for each seed."
     lines = []
     for name, way in (("**`together=True`**", "together"), ("pooled", "pooled")):
-        ics = ([together.mean(way, "fitted", table, seed) for seed in SEEDS] for table in TABLES)
-        lines.append([name, *(" / ".join(map(cell, each)) for each in ics)])
+        for device, found, seeds in (("GPU", on_gpu, SEEDS), ("CPU", on_cpu, SEEDS[:1])):
+            ics = ([found.mean(way, "fitted", table, seed) for seed in seeds] for table in TABLES)
+            lines.append([f"{name}, {device}", *(" / ".join(map(cell, each)) for each in ics)])
     trees = (np.mean([joins.mean("ic", "lightgbm", name, n) for n in range(TABLES[name])]) for name in TABLES)
     lines.append(["LightGBM with joins", *(cell(float(ic)) for ic in trees)])
     return markdown_table(["test IC", *(f">{table}" for table in TABLES)], lines)

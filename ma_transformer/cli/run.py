@@ -93,7 +93,7 @@ _HOLD = (
 def _cost(text: str) -> Any:
     return Option(help=text, rich_help_panel="The backtest")
 
-# %% ../../nbs/cli/804_run.ipynb #5ef9fc74
+# %% ../../nbs/cli/804_run.ipynb #a5e8ad90
 @reads_ticks
 def run(
     files: Annotated[
@@ -109,7 +109,7 @@ def run(
     together: Annotated[bool, Option("--together", help="Forecast each symbol from all of them.")] = False,
     context: Annotated[str, Option(help="With --together: symbols to read and not forecast.")] = "",
     config: Annotated[str, Option(help='The network, as JSON: {"width": 128, "layers": 3}.')] = "{}",
-    epochs: Annotated[int | None, Option(help="The most passes over the ticks; by default 1 to 16.")] = None,
+    epochs: Annotated[int | None, Option(help="The most passes over the ticks; by default 1 to 25.")] = None,
     batch_ticks: Annotated[int | None, Option(help="Ticks in a step; by default 1,024 or more.")] = None,
     seed: Annotated[int, Option(help="The random seed of training and of simulated ticks.")] = 0,
     device: Device = "auto",

@@ -143,15 +143,15 @@ class Market(nn.Module):
         for linear in layer.children():
             linear.weight.data = linear.weight.data.half().float()
 
-# %% ../../nbs/model/528_market.ipynb #4c7cbd2a
-_PIECE = 2**12
+# %% ../../nbs/model/528_market.ipynb #9e6aa40e
+_PIECE, _GPU_PIECE = 2**12, 2**16
 
 
 class MarketRunner:
     "Gives `head(layer(...))` for records in time order, which have `x`, `time`, `symbol` and `opening`."
 
     def __init__(self, layer: MarketLayer, head: nn.Linear) -> None:
-        self.layer, self.head, self.piece = layer, head, _PIECE
+        self.layer, self.head, self.piece = layer, head, _PIECE if head.weight.is_cpu else _GPU_PIECE
         self.held: NDArray[Any] | None = None
 
     def __call__(self, rows: NDArray[Any]) -> Tensor:

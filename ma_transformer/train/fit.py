@@ -93,7 +93,7 @@ def _machinery(device: torch.device, config: ModelConfig, network: Network) -> d
         "processes": process_rank()[1],
     }
 
-# %% ../../nbs/train/550_fit.ipynb #5d07fc38
+# %% ../../nbs/train/550_fit.ipynb #bea66c3f
 @_usual_torch()
 def fit(
     train: pd.DataFrame | TickFolder,
@@ -155,7 +155,8 @@ def fit(
     context
         With `together`, symbols that are read and not forecast. They may have trades alone.
     epochs
-        The most passes over the training ticks. By default 1 to 16, by the table's size; 14 if it is small.
+        The most passes over the training ticks. By default 14 for a small table, and otherwise by its size:
+        1 to 16 on a CPU, and up to 25 on a GPU.
     seed
         The same seed gives the same model on the same machine.
     device

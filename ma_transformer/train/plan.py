@@ -39,7 +39,7 @@ class Plan(NamedTuple):
         "What the user did not choose. A checkpoint keeps it, so a fit goes on as it began."
         return {name: value for name, value in self._asdict().items() if name not in (*self.given, "given")}
 
-# %% ../../nbs/train/551_plan.ipynb #5cbc792a
+# %% ../../nbs/train/551_plan.ipynb #dc758f67
 POOL_ROWS = 2**19
 _STEPS, _MOST_BATCH_TICKS = 2400, {"cpu": 2**14, "cuda": 2**16}
 
@@ -52,10 +52,11 @@ def _layout(rows: int, device: torch.device) -> dict[str, int]:
     return {"pool_rows": pool_rows, "pieces": pieces, "round_pools": 4, "valid_rows": valid_rows}
 
 
-def _epochs(rows: int) -> int:
+def _epochs(rows: int, device: torch.device) -> int:
     if rows <= POOL_ROWS:
         return min(round(2.5e6 / rows), 14)
-    return max(round(min(5.6 * math.sqrt(rows / POOL_ROWS), 16, 7e7 / rows)), 1)
+    usual = max(round(min(5.6 * math.sqrt(rows / POOL_ROWS), 16, 7e7 / rows)), 1)
+    return int(1.6 * usual) if device.type == "cuda" else usual
 
 
 def make_plan(
@@ -63,7 +64,12 @@ def make_plan(
 ) -> Plan:
     "For so many training ticks. `arguments` are those of `fit`, and `defaults` those of a checkpoint."
     given = {name: value for name, value in arguments.items() if value is not None or name == "seed"}
-    plan: dict[str, Any] = {"epochs": _epochs(rows), **_layout(rows, device), **(defaults or {}), **given}
+    plan: dict[str, Any] = {
+        "epochs": _epochs(rows, device),
+        **_layout(rows, device),
+        **(defaults or {}),
+        **given,
+    }
     plan["epochs"], plan["seed"] = check_count(plan["epochs"], "epochs"), check_seed(plan.get("seed", 0))
     large, most = rows > POOL_ROWS, _MOST_BATCH_TICKS.get(device.type, 2**14)
     fitting = 2 ** int(math.log2(max(rows * plan["epochs"] / _STEPS, 4096))) if large else 1024

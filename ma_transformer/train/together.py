@@ -185,14 +185,14 @@ class _Pools:
         x, left, times, symbols = (torch.cat(each).to(device) for each in parts)
         return Examples(x, left, left[:, :horizons], times, symbols)
 
-# %% ../../nbs/train/586_together.ipynb #df5a3eeb
+# %% ../../nbs/train/586_together.ipynb #cdb641bd
 _STEPS, _LEAST_RATE = 600, 3e-3
 
 
 def _market_plan(plan: Plan, rows: int) -> Plan:
     "The first stage's plan. Neighbours in the market are much alike, so the default batch is larger."
-    if plan.pieces > 1 and "epochs" not in plan.given:  # an epoch holds both views of each tick
-        plan = plan._replace(epochs=-(-plan.epochs // 2))
+    if "epochs" not in plan.given:  # a small table needs more steps; a large one gains little from them
+        plan = plan._replace(epochs=-(-plan.epochs // 2) if plan.pieces > 1 else 2 * plan.epochs)
     batch = max(plan.batch_ticks, min(2 ** int(math.log2(max(rows * plan.epochs / _STEPS, 1))), 4096))
     usual = {"batch_ticks": batch, "learning_rate": max(plan.learning_rate, _LEAST_RATE)}
     return plan._replace(**{name: value for name, value in usual.items() if name not in plan.given})  # type: ignore[arg-type]

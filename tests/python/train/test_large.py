@@ -96,6 +96,8 @@ def test_settings_that_are_given_are_used_and_the_others_follow_the_size(monkeyp
     small, large, huge = (plan.make_plan(rows, CPU) for rows in (100_000, 4_000_000, 10**8))
     assert small[:3] == (14, 1024, 2e-3) and huge.epochs == 1
     assert large.epochs > 1 and large.batch_ticks > 1024 and large.learning_rate > 2e-3
+    on_gpu = [plan.make_plan(rows, torch.device("cuda")).epochs for rows in (100_000, 4_200_000, 10**8)]
+    assert on_gpu == [14, 25, 1]
 
 
 @pytest.mark.parametrize("processes", [2, 3, 9])
