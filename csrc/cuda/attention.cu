@@ -109,8 +109,8 @@ void fold_groups(const AttentionProblem& p, Lowered& lowered, Arguments& a) {
   a.folded = true, a.split_keys = splittable_keys(p, lowered);
 }
 
-int run_pass(Kernel kernel, const AttentionProblem& p, const Lowered& lowered, size_t pass, Arguments& a,
-             const Queue& queue) {
+// Turns the arguments to a pass, and says what that needs.
+Demands enter_pass(const AttentionProblem& p, const Lowered& lowered, size_t pass, Arguments& a) {
   a.plan = lowered.plan, a.pass = lowered.passes[pass];
   a.lift = ceil_div(3 * kMaxSequence, a.pass.stride);
   Demands demands{greater(p.dim, p.value_dim), a.slopes || a.decay ? Scope::OneBiasedBand : Scope::OneBand};
@@ -123,6 +123,20 @@ int run_pass(Kernel kernel, const AttentionProblem& p, const Lowered& lowered, s
     const int reach = lesser(term.high - term.low + 1, a.plan.others.end - a.plan.others.begin) / term.stride;
     if (term.kind == Kind::Band) demands.reach = greater(demands.reach, reach);
   }
+  return demands;
+}
+
+bool should_slide(bool backward, const AttentionProblem& p, const Lowered& lowered, Arguments& a,
+                  const Queue& queue) {
+  if (p.q.dtype == DType::Float32 || p.queries != p.keys || lowered.plan.term_count != 1) return false;
+  const Demands demands = enter_pass(p, lowered, 0, a);
+  return demands.dim <= 32 && demands.scope <= Scope::OneBiasedBand && !demands.options &&
+         slides(backward, p.q.dtype, a, queue);
+}
+
+int run_pass(Kernel kernel, const AttentionProblem& p, const Lowered& lowered, size_t pass, Arguments& a,
+             const Queue& queue) {
+  const Demands demands = enter_pass(p, lowered, pass, a);
   if (p.q.dtype == DType::BFloat16) return launch_attention<__nv_bfloat16>(kernel, demands, a, queue);
   if (p.q.dtype == DType::Float16) return launch_attention<__half>(kernel, demands, a, queue);
   return launch_attention<float>(kernel, demands, a, queue);
@@ -173,6 +187,11 @@ void attention_forward(const AttentionProblem& p, const AttentionOutputs& output
   if (passes > 1 && !a.lse) a.lse = queue.take<float>(size_t{1} * p.batch * p.heads * p.queries);
   a.split_keys = keys_to_split(p, lowered, queue);
   fold_groups(p, lowered, a);
+  if (should_slide(false, p, lowered, a, queue)) {
+    a.result = out.in_pass(0);
+    launch_slide(false, p.q.dtype, a, {}, false, queue);
+    return;
+  }
   for (size_t n = 0; n < passes; ++n) {
     a.result = out.in_pass(n);
     run_pass(Kernel::Forward, p, lowered, n, a, queue);
@@ -192,12 +211,22 @@ void attention_backward(const AttentionProblem& p, const AttentionOutputs& outpu
   const BothTables tables = build_tables(p, lowered, &transposed, queue);
   Arguments a = arguments_of(p, outputs, queue);
   a.out = operand_of(outputs.out, queue), a.grad_out = operand_of(grad_out, queue);
-  a.statistics = queue.take<float2>(size_t{1} * p.batch * p.heads * p.queries);
   a.grad_lse = static_cast<const float*>(gradients.lse.data);
+  const bool biased = gradients.slopes.given() || gradients.decay.given();
+  const auto sum_shares = [&](int64_t count, int run, bool add) {
+    queue.launch(sum_bias_shares, p.heads, kSumThreads, 0, a.bias_shares, count, run,
+                 static_cast<float*>(gradients.slopes.data), static_cast<float*>(gradients.decay.data), add);
+  };
+  if (should_slide(true, p, transposed, a, queue)) {
+    a.tables = tables.transposed, a.result = grad_k.in_pass(0), a.second_result = grad_v.in_pass(0);
+    const int shares = launch_slide(true, p.q.dtype, a, grad_q.in_pass(0), biased, queue);
+    if (biased) sum_shares(shares, 1, false);
+    return;
+  }
+  a.statistics = queue.take<float2>(size_t{1} * p.batch * p.heads * p.queries);
 
   // The biases come after a soft cap and q before it, so with a cap their gradients take a launch each.
   a.tables = tables.forward;
-  const bool biased = gradients.slopes.given() || gradients.decay.given();
   a.through_cap = false;
   for (size_t n = 0; biased && n < passes; ++n) {
     const int stride = lowered.passes[n].stride;
@@ -206,9 +235,7 @@ void attention_backward(const AttentionProblem& p, const AttentionOutputs& outpu
         queue.take<float2>(classes * p.heads * ((ceil_div(p.queries, stride) + kMostOwners) / 16));
     a.result = grad_q.in_pass(n);
     const int run = run_pass(Kernel::QueryGradient, p, lowered, n, a, queue);
-    queue.launch(sum_bias_shares, p.heads, kSumThreads, 0, a.bias_shares, classes * a.blocks * run, run,
-                 static_cast<float*>(gradients.slopes.data), static_cast<float*>(gradients.decay.data),
-                 n > 0);
+    sum_shares(classes * a.blocks * run, run, n > 0);
   }
   if (!biased || a.cap > 0) {
     a.through_cap = true, a.bias_shares = nullptr, a.split_keys = keys_to_split(p, lowered, queue);

@@ -118,6 +118,14 @@ struct Compiled {
 // Sets the grid in `arguments` and launches.
 void launch_grid(Kernel kernel, const Compiled& compiled, Arguments& arguments, const Queue& queue);
 
+// Whether the kernels of attention_slide.cuh can do a call that has one plain band and no options, and do it
+// faster. `a` holds its plan, which is transposed for the backward pass.
+bool slides(bool backward, DType dtype, const Arguments& a, const Queue& queue);
+
+// Going backward, `queries` is q's gradient. With `share_bias`, it returns how many shares each head wrote.
+int launch_slide(bool backward, DType dtype, Arguments& a, const Result& queries, bool share_bias,
+                 const Queue& queue);
+
 // Chooses a tiling and launches. Returns how many bias shares each block and head wrote.
 template <class T>
 int launch_attention(Kernel kernel, const Demands& demands, Arguments& arguments, const Queue& queue);

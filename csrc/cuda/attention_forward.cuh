@@ -38,14 +38,19 @@ struct Softmax {
   }
 };
 
-// Returns the rows that it could not do: those with a score over about 66, or none over -44. The sums of the
-// others stay finite for values up to 2^64.
+// What stands in for the maximum, as a power of 2. Large scores are more common than very negative rows.
+constexpr float kUsualPeak = 32;
+
+// False for a row with a score over about 66, or none over -44. The others' results stay finite for values up
+// to 2^64.
+MA_DEVICE bool is_safe_sum(float sum) { return sum >= 0x1p-96f && sum <= 0x1p64f; }
+
+// Returns the rows that it could not do.
 template <bool kWithLse, class C>
 MA_DEVICE RowFlags attend_without_maximum(const Arguments& a, Walk<C, Kernel::Forward>& walk) {
   using Products = typename C::Products;
   const auto q = walk.owned(0);
   const float rate = a.scale * kLog2E;
-  constexpr float kShift = 32;  // large scores are more common than very negative rows
   Fragment<C::kDim> sums{};
   Fragment<8>
       rounded{};  // the output divides by the weights that it used, so a lone key gives its value exactly
@@ -55,8 +60,8 @@ MA_DEVICE RowFlags attend_without_maximum(const Arguments& a, Walk<C, Kernel::Fo
     Products::dot(s, q, block.left);
     Products::template wait<0>(s);
     walk.adjust(s, block);
-    s.each([&](float& x, int i, int) { total[i] += x = fast_exp2(fmaf(x, rate, -kShift)); });
-    WarpProducts::add_rounded_rows(rounded, s);
+    s.each([&](float& x, int i, int) { total[i] += x = fast_exp2(fmaf(x, rate, -kUsualPeak)); });
+    WarpProducts::add_rounded_rows<typename C::T>(rounded, s);
     Products::gather(sums, s, block.right);
     Products::template wait<0>(sums);
   });
@@ -66,10 +71,9 @@ MA_DEVICE RowFlags attend_without_maximum(const Arguments& a, Walk<C, Kernel::Fo
   sums.each([&](float& x, int i, int) { x *= inverse[i]; });
   walk.write(sums, a.result, 0);
   for (int i = 0; i < 2; ++i) {
-    const float sum = rounded.at(i, 0);
-    if (walk.has_row(i) && !(sum >= 0x1p-96f && sum <= 0x1p64f)) failed |= 1 << i;
+    if (walk.has_row(i) && !is_safe_sum(rounded.at(i, 0))) failed |= 1 << i;
     if (!kWithLse) continue;
-    const float lse = (fast_log2(quad_sum(total[i])) + kShift) * fast_inverse(rate);
+    const float lse = (fast_log2(quad_sum(total[i])) + kUsualPeak) * fast_inverse(rate);
     if (walk.has_row(i) && quad_column() == 0) walk.statistic(a.lse, i) = lse;
   }
   return failed;

@@ -12,12 +12,6 @@ constexpr bool kCompilingHopper = true;
 constexpr bool kCompilingHopper = false;
 #endif
 
-#ifdef MA_HOPPER
-constexpr bool kBuiltForHopper = true;
-#else
-constexpr bool kBuiltForHopper = false;
-#endif
-
 // Which cards a tiling is chosen for. For the others it compiles to nothing.
 enum class Cards { All, Hopper, Others };
 

@@ -7,12 +7,6 @@ namespace {
 
 using namespace four_bit;
 
-#ifdef MA_HOPPER
-constexpr bool kHasHopperCode = true;
-#else
-constexpr bool kHasHopperCode = false;
-#endif
-
 // Large tiles are more efficient, but leave multiprocessors idle or rows of a tile empty sooner.
 bool large_tiles_pay(const Job& job, int processors) {
   const auto waves = [&](int tokens, int rows, int resident) {
@@ -32,7 +26,7 @@ std::string int4_product(const Int4Problem& p, int device, const Execution& exec
   const bool regular =
       !p.transposed && p.width % 32 == 0 && (address(p.x) | address(p.packed) | address(p.out)) % 16 == 0;
   const bool narrow = regular && p.dtype != DType::Float32;
-  const bool hopper = narrow && kHasHopperCode && queue.capability() == 90;
+  const bool hopper = narrow && kBuiltForHopper && queue.capability() == 90;
   const int tokens = ceil_div(p.rows, p.experts);  // of the average expert
 
   const auto chosen = [&](const char* name, bool can_run, bool suits) {

@@ -130,13 +130,6 @@ struct GroupTable {
   }
 };
 
-MA_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int kPending>
-MA_DEVICE void wait_for_all_but() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
-}
-
 // Calls `run` with a value of the 16-bit type of x, and one whose type says whether there are groups.
 template <class Run>
 void specialise(const Job& job, Run run) {

@@ -16,6 +16,12 @@
 
 namespace ma_core::cuda {
 
+#ifdef MA_HOPPER
+constexpr bool kBuiltForHopper = true;
+#else
+constexpr bool kBuiltForHopper = false;
+#endif
+
 constexpr unsigned kWholeWarp = 0xffffffff;
 
 // `base + count * size` bytes, in one instruction that the compiler cannot take apart.

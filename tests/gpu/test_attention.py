@@ -102,7 +102,9 @@ def test_the_torch_back_end(case):
 
 
 @pytest.mark.parametrize("dim", [32, 64, 128])
-@pytest.mark.parametrize("pattern", [mt.Window(100), mt.Window(400), mt.Financial(40, 90, 4, 3)], ids=repr)
+@pytest.mark.parametrize(
+    "pattern", [mt.Window(50), mt.Window(100), mt.Window(400), mt.Financial(40, 90, 4, 3)], ids=repr
+)
 def test_rows_of_extreme_scores_among_ordinary_ones(pattern, dim):
     q, k, v, grad = CUDA.randn(4, 1, 700, 2, dim, dtype=torch.bfloat16)
     k[..., 0] = 1  # so that q[..., 0] shifts a whole row of scores, which leaves its weights as they were

@@ -1,4 +1,4 @@
-"""Several symbols, with the usual network on the CUDA kernels and the market layer on the CPU."""
+"""Several symbols, trained on the CUDA kernels. The trained market layer forecasts on the CPU."""
 
 import copy
 
@@ -39,7 +39,7 @@ def test_a_planted_lead_is_found_and_the_stream_agrees(model):
 
 @pytest.mark.parametrize("count", [512, 70_000])
 def test_the_cuda_kernels_attend_as_the_cpu_does_on_a_markets_two_clocks(model, count):
-    "No model runs this. It holds `query_times` to the CPU with many equal stamps, a decay and segments."
+    "With many equal stamps, a decay and segments."
     rows = Recorder(model, [A], record_type(model))(TEST)
     rows = rows[np.lexsort((rows["symbol"], rows["time"]))][:count]
     given = [torch.from_numpy(rows[name].copy()) for name in ("x", "time")]
