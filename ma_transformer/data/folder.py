@@ -6,11 +6,12 @@
 __all__ = ['MANIFEST', 'VERSION', 'Either', 'part_path', 'converted_folder', 'TickFolder', 'read_manifest', 'open_ticks',
            'check_either', 'in_tables', 'between', 'times_at', 'time_span']
 
-# %% ../../nbs/data/224_folder.ipynb #17d38b0d
+# %% ../../nbs/data/224_folder.ipynb #b96fd36d
 import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
@@ -45,7 +46,7 @@ def converted_folder(source: Any) -> Path | None:
     is_folder = isinstance(source, str | os.PathLike) and os.path.isfile(Path(source, MANIFEST).expanduser())
     return Path(source).expanduser() if is_folder else None
 
-# %% ../../nbs/data/224_folder.ipynb #c90a9315
+# %% ../../nbs/data/224_folder.ipynb #67709c85
 @dataclass(frozen=True, eq=False)
 class _Pieces:
     "Some rows of a folder, and where they lie."
@@ -58,6 +59,18 @@ class _Pieces:
         "The rows from `low` to `high` of each piece, without the pieces that have none."
         changed |= {"skip": self.table["skip"] + low, "label": self.table["label"] + low, "rows": high - low}
         return replace(self, table=self.table.assign(**changed)[high > low])
+
+    @cached_property
+    def records(self) -> Any:
+        return self.table.to_records(index=False)
+
+    def holding(self, start: int, stop: int) -> Any:
+        "The records of the rows at these positions. Threads read side by side, and pandas would hold them up."
+        counts = self.records["rows"]
+        low, high = ((edge - counts.cumsum() + counts).clip(0, counts) for edge in (start, stop))
+        own, low, high = (each[high > low] for each in (self.records, low, high))
+        own["skip"], own["label"], own["rows"] = own["skip"] + low, own["label"] + low, high - low
+        return own
 
     def between(self, start: int | None, end: int | None) -> "_Pieces":
         pieces = self.table
@@ -97,7 +110,7 @@ class _Pieces:
         with naming_damage(path := self.file(pieces[0]), _AGAIN):
             with (
                 pa.OSFile(os.fsencode(path)) as raw,
-                pq.ParquetFile(raw, page_checksum_verification=True) as file,
+                pq.ParquetFile(raw, pre_buffer=False, page_checksum_verification=True) as file,
             ):
                 groups = file.read_row_groups([piece.group for piece in pieces], columns, use_threads=False)
             rows = groups.slice(pieces[0].skip, count := sum(piece.rows for piece in pieces))
@@ -108,7 +121,7 @@ class _Pieces:
     def _times(self, piece: Any) -> NDArray[np.int64]:
         return np.asarray(self.read([piece], ["time"])["time"].cast(pa.int64()))
 
-# %% ../../nbs/data/224_folder.ipynb #0750f77c
+# %% ../../nbs/data/224_folder.ipynb #28893ac3
 @dataclass(frozen=True, eq=False, repr=False)
 class TickFolder:
     """A handle on ticks that stay on disk, from `open_ticks` or `convert_ticks`.
@@ -143,7 +156,7 @@ class TickFolder:
 
     def __len__(self) -> int:
         "The number of ticks."
-        return int(self._pieces.table["rows"].sum())
+        return int(self._pieces.records["rows"].sum())
 
     def __repr__(self) -> str:
         symbols = ", ".join(self.symbols[:5]) + ", ..." * (len(self.symbols) > 5)
@@ -163,20 +176,18 @@ class TickFolder:
                 "first thousand, and ticks[:] one of all"
             )
         start, stop, _ = rows.indices(len(self))
-        counts = self._pieces.table["rows"].to_numpy()
-        before = counts.cumsum() - counts
-        pieces = self._pieces.trimmed((start - before).clip(0, counts), (stop - before).clip(0, counts)).table
-        if pieces.empty:
+        if not len(pieces := self._pieces.holding(start, stop)):
             return self[:1][:0] if len(self) else pd.DataFrame(columns=self.columns)
         stored = [name for name in self.columns if name != "symbol"]
-        files = groupby(pieces.itertuples(), lambda piece: piece.file)
+        files = groupby(pieces, lambda piece: piece.file)
         parts = (self._pieces.read(list(own), stored) for _, own in files)
-        table: pd.DataFrame = pa.concat_tables(parts).to_pandas()
-        codes = np.repeat(pieces["symbol"].to_numpy(), pieces["rows"])
-        symbols = pd.Series(pd.Categorical.from_codes(codes, pd.Index(self._pieces.symbols)))
+        table: pd.DataFrame = pa.concat_tables(parts).to_pandas(use_threads=False)
+        symbols = pd.Categorical.from_codes(pieces["symbol"], pd.Index(self._pieces.symbols)).repeat(
+            pieces["rows"]
+        )
         table.insert(self.columns.index("symbol"), "symbol", symbols)
         shift = pieces["label"] - (pieces["rows"].cumsum() - pieces["rows"])
-        table.index = pd.Index(np.repeat(shift.to_numpy(), pieces["rows"]) + np.arange(len(table)))
+        table.index = pd.Index(np.repeat(shift, pieces["rows"]) + np.arange(len(table)))
         table.attrs = {**self.attrs}
         return table
 

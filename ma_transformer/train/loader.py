@@ -42,8 +42,9 @@ class Pool(NamedTuple):
         sizes = [self.sizes[n] for n in self.own]
         return map(Examples, *(each[: sum(sizes)].split(sizes) for each in self.examples))
 
-# %% ../../nbs/train/554_loader.ipynb #08464155
+# %% ../../nbs/train/554_loader.ipynb #8343fa3b
 _SAMPLED_ROWS = 2**17
+_MOST_READERS = 8  # of a folder; each takes over 100 MB, and more of them only wait for the GIL
 _Result = TypeVar("_Result")
 _Work = Callable[[pd.DataFrame, int], _Result]  # given a piece, and the threads that it may use
 
@@ -52,7 +53,7 @@ def _join(parts: Sequence[Tensor]) -> Tensor:
     "NumPy asks the system for huge pages, which fill three times as fast."
     return torch.from_numpy(np.concatenate(parts)) if parts[0].is_cpu else torch.cat(list(parts))
 
-# %% ../../nbs/train/554_loader.ipynb #6a7a40cf
+# %% ../../nbs/train/554_loader.ipynb #f984985b
 class Loader:
     "Reads the training ticks, a piece at a time."
 
@@ -128,5 +129,6 @@ class Loader:
         return piece // self.count % self._processes == self._rank
 
     def _each(self, work: _Work[_Result], pieces: list[int]) -> list[_Result]:
-        with ThreadPoolExecutor(self.threads) as workers:
+        on_disk = not isinstance(self.train.ticks, pd.DataFrame)
+        with ThreadPoolExecutor(min(self.threads, _MOST_READERS) if on_disk else self.threads) as workers:
             return list(workers.map(lambda number: work(self._piece(number), 1), pieces))
