@@ -6,7 +6,7 @@
 __all__ = ['MANIFEST', 'VERSION', 'Either', 'part_path', 'converted_folder', 'TickFolder', 'read_manifest', 'open_ticks',
            'check_either', 'in_tables', 'between', 'times_at', 'time_span']
 
-# %% ../../nbs/data/224_folder.ipynb #b96fd36d
+# %% ../../nbs/data/224_folder.ipynb #bb476515
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from .schema import check_ticks, counted, time_ns
+from .schema import DAY, check_ticks, counted, time_ns
 from ..files import naming_damage
 
 # %% ../../nbs/data/224_folder.ipynb #c4
@@ -121,7 +121,7 @@ class _Pieces:
     def _times(self, piece: Any) -> NDArray[np.int64]:
         return np.asarray(self.read([piece], ["time"])["time"].cast(pa.int64()))
 
-# %% ../../nbs/data/224_folder.ipynb #28893ac3
+# %% ../../nbs/data/224_folder.ipynb #f7d28017
 @dataclass(frozen=True, eq=False, repr=False)
 class TickFolder:
     """A handle on ticks that stay on disk, from `open_ticks` or `convert_ticks`.
@@ -179,7 +179,7 @@ class TickFolder:
         if not len(pieces := self._pieces.holding(start, stop)):
             return self[:1][:0] if len(self) else pd.DataFrame(columns=self.columns)
         stored = [name for name in self.columns if name != "symbol"]
-        files = groupby(pieces, lambda piece: piece.file)
+        files = groupby(pieces, lambda piece: (piece.symbol, piece.first // DAY, piece.file))
         parts = (self._pieces.read(list(own), stored) for _, own in files)
         table: pd.DataFrame = pa.concat_tables(parts).to_pandas(use_threads=False)
         symbols = pd.Categorical.from_codes(pieces["symbol"], pd.Index(self._pieces.symbols)).repeat(

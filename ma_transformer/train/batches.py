@@ -86,7 +86,7 @@ def gather_inputs(pool: Tensor, rows: Tensor, gains: Tensor, draws: Tensor, drop
     )
     return x
 
-# %% ../../nbs/train/555_batches.ipynb #c12
+# %% ../../nbs/train/555_batches.ipynb #9a87769d
 _TICKS_AT_ONCE = {"cuda": 2**19}
 
 
@@ -118,14 +118,19 @@ def _own_crops(pool: Pool, run: list[Crops]) -> tuple[NDArray[np.int64], list[in
 
 
 def batches(
-    pool: Pool, crops: Iterable[Crops], task: Task, dropout: float, rng: np.random.Generator
+    pool: Pool,
+    crops: Iterable[Crops],
+    task: Task,
+    dropout: float,
+    rng: np.random.Generator,
+    mirror: bool = True,
 ) -> Iterator[Examples]:
-    "This process's share of each batch, mirrored and with inputs dropped."
+    "This process's share of each batch, with inputs dropped. With `mirror`, every other crop is mirrored."
     device, dropped = pool.examples.x.device, min(round(dropout * 256), 255)
     parity = torch.tensor([float(signal.parity) for signal in task.features.sources])
-    gains = torch.stack([parity ** (task.target.odd is not None), torch.ones_like(parity)])
+    gains = torch.stack([parity ** (mirror and task.target.odd is not None), torch.ones_like(parity)])
     gains = (gains * (256 / (256 - dropped))).to(device)
-    signs = torch.tensor([[-1.0 if task.target.odd else 1.0], [1.0]], device=device)
+    signs = torch.tensor([[-1.0 if mirror and task.target.odd else 1.0], [1.0]], device=device)
     generator = torch.Generator(device).manual_seed(int(rng.integers(2**63)))
     for run in _runs(crops, _TICKS_AT_ONCE.get(device.type, 0)):
         table, counts = _own_crops(pool, run)

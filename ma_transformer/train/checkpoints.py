@@ -85,7 +85,7 @@ def save_checkpoint(rounds: Rounds, path: str | os.PathLike[str], run: dict[str,
     }
     save_trainer(trainer, path, description, ridge=rounds.ridge.sums)
 
-# %% ../../nbs/train/575_checkpoints.ipynb #f5e1ffb4
+# %% ../../nbs/train/575_checkpoints.ipynb #101daabb
 class Checkpoint(NamedTuple):
     path: Path
     description: dict[str, Any]
@@ -93,7 +93,7 @@ class Checkpoint(NamedTuple):
 
     def defaults(self, rows: int) -> dict[str, Any]:
         "Of its plan, for so many training ticks."
-        return dict(self.description.get("plan") or version_1.plan_of_version_1(rows))
+        return dict(self.description.get("plan") or version_1.plan_of_version_1(rows) | {"by_symbol": False})
 
     def check(self, run: dict[str, str]) -> None:
         if any(self.description.get(name, value) != value for name, value in run.items()):

@@ -93,7 +93,7 @@ def _machinery(device: torch.device, config: ModelConfig, network: Network) -> d
         "processes": process_rank()[1],
     }
 
-# %% ../../nbs/train/550_fit.ipynb #bea66c3f
+# %% ../../nbs/train/550_fit.ipynb #e6710e3e
 @_usual_torch()
 def fit(
     train: pd.DataFrame | TickFolder,
@@ -198,7 +198,7 @@ def fit(
     warn_of_overlap(3, train=pools.ticks, valid=valid_pools.ticks)
 
     loader, symbols = Loader(pools, plan, device), symbols_of(pools.ticks)
-    by_symbol = len(symbols) > 1 and not (saved and saved.description["version"] == 1)
+    by_symbol = len(symbols) > 1 and plan.by_symbol
     held_out = (
         valid_pools.pool_by_symbol(plan.valid_rows) if by_symbol else valid_pools.pool(rows=plan.valid_rows)
     )

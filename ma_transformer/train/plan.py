@@ -13,7 +13,7 @@ import torch
 
 from ..checks import check_count, check_number, check_seed
 
-# %% ../../nbs/train/551_plan.ipynb #705829c4
+# %% ../../nbs/train/551_plan.ipynb #6751ffe2
 class Plan(NamedTuple):
     epochs: int
     batch_ticks: int
@@ -22,6 +22,7 @@ class Plan(NamedTuple):
     pieces: int  # in each pool
     round_pools: int  # at most
     valid_rows: int  # at most
+    by_symbol: bool = True  # whether several symbols are sampled each apart, and taken in both views
     seed: int = 0
     given: tuple[str, ...] = ("seed",)  # what the user chose
 

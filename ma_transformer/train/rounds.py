@@ -50,7 +50,7 @@ def _warn_if_collapsed(task: Task, out: Tensor) -> None:
                 stacklevel=5,
             )
 
-# %% ../../nbs/train/567_rounds.ipynb #49d6d123
+# %% ../../nbs/train/567_rounds.ipynb #e39c073e
 class Rounds:
     "The state of one call of `fit`."
 
@@ -98,7 +98,7 @@ class Rounds:
             self.ridge.add(pool.pieces() if apart else [pool.examples], shared=pool.processes > 1)
         rng = np.random.default_rng([plan.seed, number])
         crops = cut_crops(pool.sizes, self.crop, plan.batch_ticks, rng)
-        for step, batch in enumerate(batches(pool, crops, self.task, self.dropout, rng)):
+        for step, batch in enumerate(batches(pool, crops, self.task, self.dropout, rng, not self.views)):
             report(done := (number + step / len(crops)) / (plan.epochs * count))
             rate = plan.learning_rate * rate_share(self.trainer.steps, done)
             losses.append(self.trainer.step(self.views(batch) if self.views else batch, rate))

@@ -41,3 +41,8 @@ def test_a_run_keeps_its_name(tmp_path):
     ticks = book([100 + n * n % 7 for n in range(600)], spread=1)
     mt.fit(ticks[:500], ticks[500:], 5, config=mt.ModelConfig(**TINY), epochs=1, checkpoint=tmp_path / "c")
     assert read_tensors(tmp_path / "c", "checkpoint", 2)[0]["run"].startswith("5407583160f8176e")
+
+
+def test_a_run_of_version_1_stays_one_in_how_it_takes_several_symbols():
+    resumed = make_plan(1000, torch.device("cpu"), read_checkpoint(STORED).defaults(1000))
+    assert not resumed.by_symbol and resumed.defaults()["by_symbol"] is False  # which the next save holds

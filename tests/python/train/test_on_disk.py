@@ -1,5 +1,8 @@
 """Ticks on disk give what the same table gives, and are never read whole."""
 
+import json
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,3 +84,14 @@ def test_a_study_in_several_tables_adds_up_to_the_whole(handle, reads, monkeypat
     whole = mt.backtest(forecast["h10"], test, latency="1ms", fee_bps=0.3, threshold=0.001)
     assert result.backtests["h10"].summary() == pytest.approx(whole.summary()) and len(whole.trades) > 20
     np.testing.assert_allclose(result.backtests["h10"].by_latency(), whole.by_latency())
+
+
+def test_files_of_one_number_on_other_days_are_read_apart(tmp_path):
+    days = [TICKS[TICKS["session"] == n].reset_index(drop=True) for n in (0, 1)]
+    first, second = (mt.convert_ticks(day, tmp_path / str(n)).path for n, day in enumerate(days))
+    manifest, later = (json.loads((folder / "_ticks.json").read_text()) for folder in (first, second))
+    shutil.copytree(second, first, dirs_exist_ok=True)
+    (first / "_ticks.json").write_text(
+        json.dumps(manifest | {"pieces": manifest["pieces"] + later["pieces"]})
+    )
+    assert mt.open_ticks(first)[:]["time"].tolist() == pd.concat(days)["time"].tolist()

@@ -232,3 +232,20 @@ def test_the_command_line_runs_predicts_and_replays(tmp_path):
     assert len({score["n"] for score in metrics["scores"]}) == 1  # the baselines are scored on the same rows
     assert "Who leads whom" in (tmp_path / "report.html").read_text()
     assert np.array_equal(found["h10"].isna(), found["symbol"] == A)
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_from_two_epochs_on_a_pooled_step_has_each_crop_as_it_is_and_mirrored(epochs, monkeypatch):
+    seen, step = [], together.Trainer.step
+    monkeypatch.setattr(
+        together.Trainer, "step", lambda self, batch, rate: seen.append(batch) or step(self, batch, rate)
+    )
+    ticks = SMALL.assign(mine=np.random.default_rng(0).normal(size=len(SMALL)))
+    config = mt.ModelConfig(**TINY, dropout=0)
+    model = mt.fit(*mt.split(ticks)[:2], 10, config=config, features=["mine"], epochs=epochs, batch_ticks=512)
+    assert len(seen[0].x) == 4 * epochs
+    if epochs == 2:
+        mine = [signal.parity for signal in model.features.sources].index(0)  # which the mirror hides
+        (x, image), (labels, flipped) = seen[0].x.chunk(2), seen[0].labels.nan_to_num().chunk(2)
+        assert x[..., mine].any(1).all() and not image[..., mine].any()
+        assert labels.any() and labels.equal(-flipped)
