@@ -131,7 +131,7 @@ bool should_slide(bool backward, const AttentionProblem& p, const Lowered& lower
   if (p.q.dtype == DType::Float32 || p.queries != p.keys || lowered.plan.term_count != 1) return false;
   const Demands demands = enter_pass(p, lowered, 0, a);
   return demands.dim <= 32 && demands.scope <= Scope::OneBiasedBand && !demands.options &&
-         slides(backward, p.q.dtype, a, queue);
+         slides(backward, p, a, queue);
 }
 
 int run_pass(Kernel kernel, const AttentionProblem& p, const Lowered& lowered, size_t pass, Arguments& a,

@@ -4,6 +4,10 @@
 #include "core/plan.hpp"
 #include "cuda/runtime.cuh"
 
+namespace ma_core {
+struct AttentionProblem;
+}
+
 namespace ma_core::cuda {
 
 // A [batch, seq, heads, dim] input whose rows are whole, aligned chunks of 16 bytes. Addresses have 64 bits,
@@ -120,7 +124,7 @@ void launch_grid(Kernel kernel, const Compiled& compiled, Arguments& arguments, 
 
 // Whether the kernels of attention_slide.cuh can do a call that has one plain band and no options, and do it
 // faster. `a` holds its plan, which is transposed for the backward pass.
-bool slides(bool backward, DType dtype, const Arguments& a, const Queue& queue);
+bool slides(bool backward, const AttentionProblem& p, const Arguments& a, const Queue& queue);
 
 // Going backward, `queries` is q's gradient. With `share_bias`, it returns how many shares each head wrote.
 int launch_slide(bool backward, DType dtype, Arguments& a, const Result& queries, bool share_bias,

@@ -2,6 +2,7 @@
 // the choices are those that were fastest on an H200.
 #include <algorithm>
 
+#include "core/attention_problem.hpp"
 #include "cuda/attention_slide.cuh"
 
 namespace ma_core::cuda {
@@ -50,15 +51,17 @@ int count_runs(int steps, int start, int64_t sequences, int64_t slots) {
 
 }  // namespace slide
 
-bool slides(bool backward, DType dtype, const Arguments& a, const Queue& queue) {
+bool slides(bool backward, const AttentionProblem& p, const Arguments& a, const Queue& queue) {
   const Term& band = a.plan.terms[0];
   const int64_t sequences = int64_t{a.batch} * a.heads;
   if (!kBuiltForHopper || queue.capability() != 90 || !sequences || !a.queries || sequences > kMaxSequence)
     return false;
-  if (dtype != DType::BFloat16 && (a.slopes || a.decay)) return false;  // left out, to keep the build short
+  if (p.q.dtype != DType::BFloat16 && (a.slopes || a.decay))
+    return false;  // left out, to keep the build short
   if (band.kind != Kind::Band || band.stride != 1 || band.low > 0 || band.high < 0) return false;
   const int tiles = slide::tiles_in_reach(band), steps = a.queries / 16;
-  if (!backward) return tiles == slide::kFewTiles;
+  // A short sequence narrows the band, but must get the same bits as the start of a long one.
+  if (!backward) return tiles == slide::kFewTiles && p.pattern->reach() <= 16 * (tiles - 1);
   // The early steps are wasted, so runs must be long, and still fill the card.
   return tiles && a.group.value == 1 && steps >= 2 * (tiles - 1) &&
          sequences * steps >= queue.processors() * slide::kBackwardWarps * (tiles - 1);

@@ -55,6 +55,14 @@ def test_one_copy_slides_forward(case, dtype):
         check_no_look_ahead(CUDA, case, dtype)
 
 
+@pytest.mark.parametrize("before", [20, 63, 64, 65, 127])
+def test_a_short_sequence_gets_the_bits_of_a_long_ones_start(before):
+    q, k, v = CUDA.randn(3, 1, 300, 2, 32, dtype=torch.bfloat16)
+    whole = CUDA(q, k, v, mt.Window(before))
+    for length in (7, 40, 100):
+        assert CUDA(*(x[:, :length] for x in (q, k, v)), mt.Window(before)).equal(whole[:, :length])
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize(("case", "kernels"), [(CASES[8], 2), (CASES[18], 1)], ids=str)
 def test_those_cases_reach_the_sliding_kernels(case, kernels):
