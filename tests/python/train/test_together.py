@@ -243,9 +243,10 @@ def test_from_two_epochs_on_a_pooled_step_has_each_crop_as_it_is_and_mirrored(ep
     ticks = SMALL.assign(mine=np.random.default_rng(0).normal(size=len(SMALL)))
     config = mt.ModelConfig(**TINY, dropout=0)
     model = mt.fit(*mt.split(ticks)[:2], 10, config=config, features=["mine"], epochs=epochs, batch_ticks=512)
-    assert len(seen[0].x) == 4 * epochs
+    batch = max(seen, key=lambda each: len(each.x))
+    assert len(batch.x) == 4 * epochs
     if epochs == 2:
         mine = [signal.parity for signal in model.features.sources].index(0)  # which the mirror hides
-        (x, image), (labels, flipped) = seen[0].x.chunk(2), seen[0].labels.nan_to_num().chunk(2)
+        (x, image), (labels, flipped) = batch.x.chunk(2), batch.labels.nan_to_num().chunk(2)
         assert x[..., mine].any(1).all() and not image[..., mine].any()
         assert labels.any() and labels.equal(-flipped)
