@@ -61,7 +61,7 @@ MA_DEVICE RowFlags attend_without_maximum(const Arguments& a, Walk<C, Kernel::Fo
     Products::template wait<0>(s);
     walk.adjust(s, block);
     s.each([&](float& x, int i, int) { total[i] += x = fast_exp2(fmaf(x, rate, -kUsualPeak)); });
-    WarpProducts::add_rounded_rows<typename C::T>(rounded, s);
+    WarpProducts::add_rounded_rows(rounded, s);
     Products::gather(sums, s, block.right);
     Products::template wait<0>(sums);
   });

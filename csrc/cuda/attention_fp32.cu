@@ -3,23 +3,25 @@
 
 namespace ma_core::cuda {
 
-template <Scope kScope, int... kNumbers>
+template <Cards kCards, Scope kScope, int... kNumbers>
 int launch_split(Kernel kernel, Arguments& a, const Queue& queue) {
-  return launch<Cards::All, Tiling<float, SplitProducts<true>, kScope, kNumbers...>,
+  return launch<kCards, Tiling<float, SplitProducts<true>, kScope, kNumbers...>,
                 Tiling<float, SplitProducts<false>, kScope, kNumbers...>>(kernel, a, queue);
 }
 
 template <>
 int launch_attention<float>(Kernel kernel, const Demands& demands, Arguments& a, const Queue& queue) {
   constexpr Scope kAll = Scope::Everything, kOptions = Scope::EverythingWithOptions;
-  auto run = launch_split<kOptions, 256, 2, 16, 16, 2>;
-  if (demands.dim <= 128)
-    run = demands.options ? launch_split<kOptions, 128, 4, 32, 16, 2> : launch_split<kAll, 128, 4, 32, 16, 2>;
+  auto run = launch_split<Cards::All, kOptions, 256, 2, 16, 16, 2>;
+  if (demands.dim <= 128 && kBuiltForHopper && queue.capability() == 90)
+    run = launch_split<Cards::Hopper, kOptions, 128, 4, 32, 16, 2>;
+  if (demands.dim <= 128 && !demands.options) run = launch_split<Cards::All, kAll, 128, 4, 32, 16, 2>;
   if (demands.dim <= 64)
-    run = demands.options ? launch_split<kOptions, 64, 4, 64, 32, 2> : launch_split<kAll, 64, 4, 64, 32, 2>;
+    run = demands.options ? launch_split<Cards::All, kOptions, 64, 4, 64, 32, 2>
+                          : launch_split<Cards::All, kAll, 64, 4, 64, 32, 2>;
   if (demands.dim <= 32 && !demands.options)
-    run = demands.scope == kAll ? launch_split<kAll, 32, 4, 192, 32, 3>
-                                : launch_split<Scope::Bands, 32, 4, 192, 32, 3>;
+    run = demands.scope == kAll ? launch_split<Cards::All, kAll, 32, 4, 192, 32, 3>
+                                : launch_split<Cards::All, Scope::Bands, 32, 4, 192, 32, 3>;
   return run(kernel, a, queue);
 }
 

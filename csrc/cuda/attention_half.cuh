@@ -19,15 +19,16 @@ struct HalfTilings {
     constexpr bool kLean = kScope == Scope::OneBand;
     using Biased = Warp<32, 4, 256, 48, 5, kScope == Scope::OneBiasedBand ? 2 : 1>;
     using Forward = std::conditional_t<kLean, Warp<32, 8, 384, 48, 3, 2>, Biased>;
-    return launch<Cards::All, Forward, Warp<32, 4, 256, 32, 4 + kLean>, Warp<32, 4, 256, 32, 4>>(kernel, a,
-                                                                                                 queue);
+    constexpr Cards kCards = kScope == Scope::OneBiasedBand ? Cards::Hopper : Cards::All;
+    return launch<kCards, Forward, Warp<32, 4, 256, 32, 4 + kLean>, Warp<32, 4, 256, 32, 4>>(kernel, a,
+                                                                                             queue);
   }
 
   // Up to 16 queries, which one warp takes. Small thread blocks keep the most loads under way.
   static int decode(int dim, Arguments& a, const Queue& queue) {
-    if (dim <= 32) return launch<Kernel::Forward, Cards::All, Warp<32, 1, 128, 64, 10>>(a, queue);
-    if (dim <= 64) return launch<Kernel::Forward, Cards::All, Warp<64, 2, 64, 64, 8>>(a, queue);
-    return launch<Kernel::Forward, Cards::All, Warp<128, 2, 32, 32, 6>>(a, queue);
+    if (dim <= 32) return launch<Kernel::Forward, Cards::Hopper, Warp<32, 1, 128, 64, 10>>(a, queue);
+    if (dim <= 64) return launch<Kernel::Forward, Cards::Hopper, Warp<64, 2, 64, 64, 8>>(a, queue);
+    return launch<Kernel::Forward, Cards::Hopper, Warp<128, 2, 32, 32, 6>>(a, queue);
   }
 
   template <int kDim>
@@ -72,10 +73,10 @@ int launch_attention(Kernel kernel, const Demands& demands, Arguments& a, const 
   const bool hopper = kBuiltForHopper && queue.capability() == 90;
   const bool one = demands.scope == Scope::OneBand, simple = demands.scope != Scope::Everything;
   const int dim = demands.dim;
-  if (kernel == Kernel::Forward && a.split_keys && a.queries <= 16 && dim <= 128)
+  if (hopper && kernel == Kernel::Forward && a.split_keys && a.queries <= 16 && dim <= 128)
     return Options::decode(dim, a, queue);
   auto run = one ? OneBand::narrow : Bands::narrow;
-  if (demands.scope == Scope::OneBiasedBand) run = HalfTilings<T, Scope::OneBiasedBand>::narrow;
+  if (hopper && demands.scope == Scope::OneBiasedBand) run = HalfTilings<T, Scope::OneBiasedBand>::narrow;
   if (demands.options) run = HalfTilings<T, Scope::BandsWithOptions>::narrow;
   if (dim <= 32 && simple && (demands.options || !(hopper && one && demands.reach > 256)))
     return run(kernel, a, queue);

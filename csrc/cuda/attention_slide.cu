@@ -24,8 +24,10 @@ Choice choice() {
 
 template <class T, Bias kBias>
 Choice choose(bool backward, int tiles) {
-  if (!backward)
-    return choice<Shape<T, false, kFewTiles, kBias, 4, 1, kBias == Bias::SlopesAndDecay ? 3 : 4>>();
+  if constexpr (std::is_same_v<T, __nv_bfloat16>) {
+    if (!backward)
+      return choice<Shape<T, false, kFewTiles, kBias, 4, 1, kBias == Bias::SlopesAndDecay ? 3 : 4>>();
+  }
   if (tiles == kFewTiles) return choice<Shape<T, true, kFewTiles, kBias, 4, 2, kBackwardWarps / 4>>();
   return choice<Shape<T, true, kManyTiles, kBias, 2, 1, kBackwardWarps / 2>>();
 }
@@ -60,8 +62,12 @@ bool slides(bool backward, const AttentionProblem& p, const Arguments& a, const 
     return false;  // left out, to keep the build short
   if (band.kind != Kind::Band || band.stride != 1 || band.low > 0 || band.high < 0) return false;
   const int tiles = slide::tiles_in_reach(band), steps = a.queries / 16;
-  // A short sequence narrows the band, but must get the same bits as the start of a long one.
-  if (!backward) return tiles == slide::kFewTiles && p.pattern->reach() <= 16 * (tiles - 1);
+  if (!backward) {
+    // Not the band, which a short sequence narrows: that must get the same bits as the start of a long one.
+    const int64_t reach = p.pattern->reach();
+    return p.q.dtype == DType::BFloat16 && tiles == slide::kFewTiles && reach <= 16 * (tiles - 1) &&
+           (reach > 32 || a.slopes || a.decay);
+  }
   // The early steps are wasted, so runs must be long, and still fill the card.
   return tiles && a.group.value == 1 && steps >= 2 * (tiles - 1) &&
          sequences * steps >= queue.processors() * slide::kBackwardWarps * (tiles - 1);

@@ -298,16 +298,16 @@ class Slider {
   float4 now_[2];
 };
 
-// As in attention_forward.cuh, bfloat16 first tries the softmax without each row's maximum. A step with rows
+// As in attention_forward.cuh, it first tries the softmax without each row's maximum. A step with rows
 // for which that fails is taken again.
 template <class S>
 MA_DEVICE void forward(const Arguments& a, const Runs& runs) {
   using T = typename S::T;
-  constexpr RowFlags kExactAtFirst = std::is_same_v<T, __half> ? kBothRows : 0;
+  static_assert(std::is_same_v<T, __nv_bfloat16>, "float16 has not the range to do without the maximum");
   const float rate = a.scale * kLog2E;
   Slider<S> slider(a, runs);
   Factor q;
-  RowFlags exact = kExactAtFirst;
+  RowFlags exact = 0;
   bool again = false;
 #pragma unroll 1
   for (int step = 0; step < runs.steps;) {
@@ -321,7 +321,7 @@ MA_DEVICE void forward(const Arguments& a, const Runs& runs) {
     for (int n = 0; n < S::kTiles; ++n) dot<T>(s.x + 2 * n, q, slider.other(n, 0));
     slider.adjust(s);
     float peak[2] = {}, shift[2], total[2] = {};
-    if (again || kExactAtFirst) {
+    if (again) {
       float top[2] = {-FLT_MAX, -FLT_MAX};
       s.each([&](float x, int i, int) { top[i] = fmaxf(top[i], x); });
       for (int i = 0; i < 2; ++i) top[i] = quad_max(top[i]), peak[i] = exact >> i & 1 ? top[i] : 0;
@@ -331,7 +331,7 @@ MA_DEVICE void forward(const Arguments& a, const Runs& runs) {
     s.each([&](float& x, int i, int) { total[i] += x = fast_exp2(fmaf(x, rate, shift[i])); });
     Fragment<32> sums{};
     Fragment<8> rounded{};
-    WarpProducts::add_rounded_rows<T>(rounded, s);
+    WarpProducts::add_rounded_rows(rounded, s);
 #pragma unroll
     for (int n = 0; n < S::kTiles; ++n) {
       uint32_t weights[4];
@@ -340,7 +340,7 @@ MA_DEVICE void forward(const Arguments& a, const Runs& runs) {
     }
 
     const int row = slider.row(step) + lane_id() / 4;
-    if (!again && !kExactAtFirst) {
+    if (!again) {
       for (int i = 0; i < 2; ++i)
         exact |= (slider.exists(row + 8 * i) && !is_safe_sum(rounded.at(i, 0))) << i;
       if ((again = __any_sync(kWholeWarp, exact))) continue;
@@ -354,7 +354,7 @@ MA_DEVICE void forward(const Arguments& a, const Runs& runs) {
       if (slider.exists(row + 8 * i) && quad_column() == 0)
         *slider.lse(row + 8 * i) = inverse[i] == 0 ? INFINITY : lse;
     }
-    again = false, exact = kExactAtFirst, ++step, slider.leave();
+    again = false, exact = 0, ++step, slider.leave();
   }
 }
 

@@ -177,14 +177,14 @@ struct WarpProducts : Synchronous {
   }
 
   // Adds each row's sum of p, as `gather` rounds it, to every column of `totals`.
-  template <class T, int kCount>
+  template <int kCount>
   static MA_DEVICE void add_rounded_rows(Fragment<8>& totals, const Fragment<kCount>& p) {
-    constexpr uint32_t kTwoOnes = std::is_same_v<T, __half> ? 0x3c003c00 : 0x3f803f80;
+    constexpr uint32_t kTwoOnes = 0x3f803f80;
 #pragma unroll
     for (int k = 0; k < kCount / 16; ++k) {
       uint32_t left[4];
-      round_factor<T>(left, p, k);
-      multiply<T>(totals.x[0], left, kTwoOnes, kTwoOnes);
+      round_factor<__nv_bfloat16>(left, p, k);
+      multiply<__nv_bfloat16>(totals.x[0], left, kTwoOnes, kTwoOnes);
     }
   }
 
