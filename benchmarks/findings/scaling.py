@@ -21,7 +21,7 @@ from ma_transformer.bench.timing import resident_bytes
 from ma_transformer.data.folder import MANIFEST
 from ma_transformer.data.simulate import best_score, simulate_chunks
 
-from ..store import Finding
+from ..store import Finding, key_of
 from ..tables import cell, markdown_table
 from .forecasts import ics_of
 from .job import Job, Values
@@ -143,7 +143,7 @@ def long_fit_table(long_fit: Finding) -> str:
 
 def huge_table(huge_fit: Finding) -> str:
     lines = []
-    for device in DEVICES:
+    for device in (each for each in DEVICES if key_of("huge", HUGE_TICKS, each) in huge_fit.rows):
         seconds, idle, peak, share = (
             huge_fit.mean(name, "huge", HUGE_TICKS, device)
             for name in ("seconds", "idle_bytes", "fit_bytes", "share")
