@@ -46,7 +46,7 @@ def converted_folder(source: Any) -> Path | None:
     is_folder = isinstance(source, str | os.PathLike) and os.path.isfile(Path(source, MANIFEST).expanduser())
     return Path(source).expanduser() if is_folder else None
 
-# %% ../../nbs/data/224_folder.ipynb #67709c85
+# %% ../../nbs/data/224_folder.ipynb #fe1adf6b
 @dataclass(frozen=True, eq=False)
 class _Pieces:
     "Some rows of a folder, and where they lie."
@@ -65,7 +65,7 @@ class _Pieces:
         return self.table.to_records(index=False)
 
     def holding(self, start: int, stop: int) -> Any:
-        "The records of the rows at these positions. Threads read side by side, and pandas would hold them up."
+        "The records of the rows at these positions. In NumPy, as pandas would hold up other threads."
         counts = self.records["rows"]
         low, high = ((edge - counts.cumsum() + counts).clip(0, counts) for edge in (start, stop))
         own, low, high = (each[high > low] for each in (self.records, low, high))
@@ -106,7 +106,7 @@ class _Pieces:
         return self.path / part_path(self.symbols[piece.symbol], int(piece.first), piece.file)
 
     def read(self, pieces: Sequence[Any], columns: Sequence[str]) -> Any:
-        "Consecutive pieces of one file. Arrow opens it, since a Python file would take the GIL for each read."
+        "Consecutive pieces of one file. Arrow opens it, as a Python file would take the GIL for each read."
         with naming_damage(path := self.file(pieces[0]), _AGAIN):
             with (
                 pa.OSFile(os.fsencode(path)) as raw,
@@ -121,7 +121,7 @@ class _Pieces:
     def _times(self, piece: Any) -> NDArray[np.int64]:
         return np.asarray(self.read([piece], ["time"])["time"].cast(pa.int64()))
 
-# %% ../../nbs/data/224_folder.ipynb #f7d28017
+# %% ../../nbs/data/224_folder.ipynb #94149cc3
 @dataclass(frozen=True, eq=False, repr=False)
 class TickFolder:
     """A handle on ticks that stay on disk, from `open_ticks` or `convert_ticks`.
@@ -182,7 +182,7 @@ class TickFolder:
         files = groupby(pieces, lambda piece: (piece.symbol, piece.first // DAY, piece.file))
         parts = (self._pieces.read(list(own), stored) for _, own in files)
         table: pd.DataFrame = pa.concat_tables(parts).to_pandas(use_threads=False)
-        symbols = pd.Categorical.from_codes(pieces["symbol"], pd.Index(self._pieces.symbols)).repeat(
+        symbols: Any = pd.Categorical.from_codes(pieces["symbol"], pd.Index(self._pieces.symbols)).repeat(
             pieces["rows"]
         )
         table.insert(self.columns.index("symbol"), "symbol", symbols)
