@@ -93,7 +93,7 @@ def _machinery(device: torch.device, config: ModelConfig, network: Network) -> d
         "processes": process_rank()[1],
     }
 
-# %% ../../nbs/train/550_fit.ipynb #e6710e3e
+# %% ../../nbs/train/550_fit.ipynb #e4fce1ee
 @_usual_torch()
 def fit(
     train: pd.DataFrame | TickFolder,
@@ -156,7 +156,7 @@ def fit(
         With `together`, symbols that are read and not forecast. They may have trades alone.
     epochs
         The most passes over the training ticks. By default 14 for a small table, and otherwise by its size:
-        1 to 16 on a CPU, and up to 25 on a GPU.
+        1 to 16 on a CPU, and up to 25 on a GPU. With `together`, a second stage takes passes of its own.
     seed
         The same seed gives the same model on the same machine.
     device
