@@ -45,6 +45,11 @@ def fitted(setup: Setup, table: str, seed: int) -> Values:
     return ics
 
 
+def fitted_on_cpu(setup: Setup, table: str, seed: int) -> Values:
+    "The same, under a name of its own."
+    return fitted(setup, table, seed)
+
+
 def _with_joins(ticks: pd.DataFrame, symbol: str) -> tuple[pd.DataFrame, list[mt.Signal]]:
     "One symbol's ticks, with each other's returns and imbalance as of a millisecond before."
     own, joins = ticks[ticks["symbol"] == symbol], dict[str, Any]()
@@ -87,7 +92,7 @@ def cost(setup: Setup, symbols: int) -> Values:
 
 FINDINGS = {
     "together": [Job(fitted, (table, seed), "cuda") for seed in SEEDS for table in TABLES],
-    "together-cpu": [Job(fitted, (table, SEEDS[0])) for table in TABLES],
+    "together-cpu": [Job(fitted_on_cpu, (table, SEEDS[0])) for table in TABLES],
     "joins": [Job(lightgbm, (table, n)) for table, count in TABLES.items() for n in range(count)],
     "crowds": [Job(cost, (count,), timed=True, simulated=True) for count in COUNTS],
 }
@@ -95,10 +100,10 @@ FINDINGS = {
 
 def together_table(on_gpu: Finding, on_cpu: Finding, joins: Finding) -> str:
     "The mean over horizons and symbols, for each seed."
-    lines = []
+    lines, runs = [], (("GPU", on_gpu, "fitted", SEEDS), ("CPU", on_cpu, "fitted_on_cpu", SEEDS[:1]))
     for name, way in (("**`together=True`**", "together"), ("pooled", "pooled")):
-        for device, found, seeds in (("GPU", on_gpu, SEEDS), ("CPU", on_cpu, SEEDS[:1])):
-            ics = ([found.mean(way, "fitted", table, seed) for seed in seeds] for table in TABLES)
+        for device, found, job, seeds in runs:
+            ics = ([found.mean(way, job, table, seed) for seed in seeds] for table in TABLES)
             lines.append([f"{name}, {device}", *(" / ".join(map(cell, each)) for each in ics)])
     trees = (np.mean([joins.mean("ic", "lightgbm", name, n) for n in range(TABLES[name])]) for name in TABLES)
     lines.append(["LightGBM with joins", *(cell(float(ic)) for ic in trees)])
