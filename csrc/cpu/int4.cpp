@@ -10,7 +10,6 @@
 namespace ma_core::cpu {
 namespace {
 
-constexpr int kItemTokens = 64;
 constexpr int64_t kItemBytes = 1 << 20;   // of weights, which stay in the cache while the tokens pass by
 constexpr int64_t kSerialWork = 1 << 19;  // multiply-adds that are done before a second thread has woken
 
@@ -44,8 +43,8 @@ std::string int4_product(const Int4Problem& p, int threads) {
   for (int expert = 0; expert < p.experts; ++expert) {
     const int first = p.counts.data ? read(p.offsets, expert) : 0;
     const int count = p.counts.data ? read(p.counts, expert) : p.rows;
-    for (int token = 0; token < count; token += kItemTokens)
-      batches.push_back({expert, first + token, std::min(kItemTokens, count - token), 0, 0});
+    for (int token = 0; token < count; token += kInt4ItemTokens)
+      batches.push_back({expert, first + token, std::min(kInt4ItemTokens, count - token), 0, 0});
   }
   const int64_t count = batches.size();
   const int64_t fair_share = threads > 1 ? columns * count / (2 * threads) : columns;

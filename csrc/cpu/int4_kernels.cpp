@@ -1,10 +1,10 @@
 // x W^T and x W with four-bit weights. Compiled once for each instruction set, with MA_ISA as its namespace.
 //
 // A vector of bytes is widened and decoded into two vectors of weights, those of the even columns and those
-// of the odd ones, which never leave the registers. x is arranged in the same order beforehand. With AVX-512,
-// decoding is one look-up in a register that holds the 16 weights that a group can have. Four rows of weights
-// are read side by side, front to back, and each decoded vector serves several tokens. A token's sum has the
-// same order whatever its neighbours are, so one tick alone gives the bits that it gives in a batch.
+// of the odd ones. x is arranged in the same order beforehand. With AVX-512, decoding is one look-up in a
+// register that holds the 16 weights that a group can have. Four rows of weights are read side by side, front
+// to back, and each decoded vector serves several tokens. A token's sum has the same order whatever its
+// neighbours are, so one tick alone gives the bits that it gives in a batch.
 #include "cpu/int4_kernels.hpp"
 
 #include "cpu/half.hpp"
@@ -14,7 +14,7 @@ namespace {
 
 using Floats = Vec<float>;
 constexpr int kBytes = kLanes<float>, kBlock = 2 * kBytes;  // decoded at once, and their columns
-constexpr int kRows = 4, kMostTokens = kRegisters / 8;
+constexpr int kRows = 4, kMostTokens = 4;
 constexpr int kAhead = 8192;  // bytes of weights that are prefetched beyond the next four rows
 constexpr auto kEveryLane = std::make_integer_sequence<int, kBytes>{};
 
@@ -36,25 +36,30 @@ MA_INLINE Ints<float> widen(const uint8_t* bytes, int count) {
   return widen(padded);
 }
 
-// Decodes the lowest four bits of each lane.
+// Decodes the low or the high half of the byte in each lane.
 class Decoder {
  public:
   Decoder() = default;
+  MA_INLINE Floats high(Ints<float> bytes) const { return weights(bytes >> 4); }
 #ifdef __AVX512F__
   MA_INLINE Decoder(float zero_point, float scale) : table_((iota<float>() - zero_point) * scale) {}
-  MA_INLINE Floats operator()(Ints<float> codes) const {
+  MA_INLINE Floats low(Ints<float> bytes) const { return weights(bytes); }
+
+ private:
+  MA_INLINE Floats weights(Ints<float> codes) const {
     return _mm512_maskz_permutexvar_ps(0xffff, __m512i(codes), table_);
   }
 
- private:
   Floats table_;
 #else
   MA_INLINE Decoder(float zero_point, float scale) : zero_point_(splat(zero_point)), scale_(splat(scale)) {}
-  MA_INLINE Floats operator()(Ints<float> codes) const {
-    return (__builtin_convertvector(codes & 15, Floats) - zero_point_) * scale_;
-  }
+  MA_INLINE Floats low(Ints<float> bytes) const { return weights(bytes & 15); }
 
  private:
+  MA_INLINE Floats weights(Ints<float> codes) const {
+    return (__builtin_convertvector(codes, Floats) - zero_point_) * scale_;
+  }
+
   Floats zero_point_, scale_;
 #endif
 };
@@ -96,73 +101,140 @@ MA_INLINE Four totals(Floats a, Floats b, Floats c, Floats d) {
   return sum;
 }
 
-// Writes `count` of the four outputs from `first` on, for kTokens tokens.
-template <int kTokens>
-MA_INLINE void multiply_tile(const Int4Problem& p, const float* x, int64_t first, int count,
-                             int64_t out_index) {
-  const int64_t row_bytes = p.width / 2, x_step = arranged_size(p.width);
-  const int group_bytes = p.groups == 1 ? row_bytes : row_bytes / p.groups;
-  int64_t rows[kRows];
-  MA_UNROLL for (int r = 0; r < kRows; ++r) rows[r] = first + (r < count ? r : 0);
-  Floats sums[kTokens][kRows] = {};
-  Decoder decoders[kRows];
-  const auto add = [&](int64_t at, auto read) {
-    MA_UNROLL for (int r = 0; r < kRows; ++r) {
-      const Ints<float> codes = read(p.packed + rows[r] * row_bytes + at);
-      const Floats even = decoders[r](codes), odd = decoders[r](codes >> 4);
-      MA_UNROLL for (int t = 0; t < kTokens; ++t) {
-        sums[t][r] += even * load(x + t * x_step + 2 * at);
-        sums[t][r] += odd * load(x + t * x_step + 2 * at + kBytes);
-      }
-    }
-  };
-  const uint8_t* const ahead = p.packed + first * row_bytes + kAhead;  // four rows lie in one piece
-  int64_t at = 0;
-  for (int group = 0; group < p.groups; ++group) {
-    __builtin_prefetch(p.zero_points + (first + 2 * kRows) * p.groups + kRows * group);
-    __builtin_prefetch(p.scales + (first + 2 * kRows) * p.groups + kRows * group);
-    MA_UNROLL for (int r = 0; r < kRows; ++r)
-        decoders[r] = {p.zero_points[rows[r] * p.groups + group], p.scales[rows[r] * p.groups + group]};
-    for (const int64_t end = at + group_bytes / kBytes * kBytes; at != end; at += kBytes) {
-      __builtin_prefetch(ahead + kRows * (row_bytes + at), 0, 2);
-      add(at, [](const uint8_t* bytes) { return widen(bytes); });
-    }
+// Four rows of weights, from the expert's row `column` on. Any beyond `end` repeat the first.
+class Strip {
+ public:
+  MA_INLINE Strip(const Int4Problem& p, const Int4Item& item, int column)
+      : p_(p),
+        first_(int64_t{item.expert} * p.outputs + column),
+        first_out_(int64_t{item.first_token} * p.outputs + column),
+        count_(lesser(kRows, item.first_column + item.columns - column)) {
+    MA_UNROLL for (int r = 0; r < kRows; ++r) rows_[r] = first_ + (r < count_ ? r : 0);
   }
-  if (at < row_bytes) add(at, [&](const uint8_t* bytes) { return widen(bytes, row_bytes - at); });
 
-  Four bias = {};
-  if (p.bias) bias = Four{p.bias[rows[0]], p.bias[rows[1]], p.bias[rows[2]], p.bias[rows[3]]};
-  MA_UNROLL for (int t = 0; t < kTokens; ++t) {
-    const Four result = totals(sums[t][0], sums[t][1], sums[t][2], sums[t][3]) + bias;
-    const int64_t index = out_index + int64_t{t} * p.outputs;
-    if (p.dtype == DType::Float32 && count == kRows) {
+  // Calls `take(r, column, even, odd)` for kCount rows from `row` on, and each block of their bytes from `at`
+  // up to `end`.
+  template <int kCount, class Take>
+  MA_INLINE void decode(int row, int64_t at, int64_t end, Take take) const {
+    const Int4Problem& p = p_;
+    const int64_t row_bytes = p.width / 2, whole = end / kBytes * kBytes;
+    const int group_bytes = p.groups == 1 ? row_bytes : row_bytes / p.groups;
+    const int64_t* const rows = rows_ + row;
+    Decoder decoders[kCount];
+    const auto step = [&](auto read) {
+      MA_UNROLL for (int r = 0; r < kCount; ++r) {
+        const Ints<float> codes = read(p.packed + rows[r] * row_bytes + at);
+        take(r, 2 * at, decoders[r].low(codes), decoders[r].high(codes));
+      }
+    };
+    const uint8_t* const ahead = p.packed + first_ * row_bytes + kAhead;  // four rows lie in one piece
+    int group = at ? at / group_bytes : 0;
+    do {
+      __builtin_prefetch(p.zero_points + (first_ + 2 * kRows) * p.groups + kRows * group);
+      __builtin_prefetch(p.scales + (first_ + 2 * kRows) * p.groups + kRows * group);
+      MA_UNROLL for (int r = 0; r < kCount; ++r)
+          decoders[r] = {p.zero_points[rows[r] * p.groups + group], p.scales[rows[r] * p.groups + group]};
+      for (const int64_t stop = lesser(++group * group_bytes, whole); at != stop; at += kBytes) {
+        __builtin_prefetch(ahead + kRows * (row_bytes + at), 0, 2);
+        step([](const uint8_t* bytes) { return widen(bytes); });
+      }
+    } while (at < whole);
+    if (at < end) step([&](const uint8_t* bytes) { return widen(bytes, end - at); });
+  }
+
+  MA_INLINE void write(int token, const Floats (&sums)[kRows]) const {
+    const Int4Problem& p = p_;
+    Four bias = {};
+    if (p.bias) bias = Four{p.bias[rows_[0]], p.bias[rows_[1]], p.bias[rows_[2]], p.bias[rows_[3]]};
+    const Four result = totals(sums[0], sums[1], sums[2], sums[3]) + bias;
+    const int64_t index = first_out_ + int64_t{token} * p.outputs;
+    if (p.dtype == DType::Float32 && count_ == kRows) {
       __builtin_memcpy(static_cast<float*>(p.out) + index, &result, sizeof result);
     } else {
       with_type(p.dtype, [&](auto* type) {
         using T = std::remove_pointer_t<decltype(type)>;
-        for (int r = 0; r < count; ++r) static_cast<T*>(p.out)[index + r] = T(result[r]);
+        for (int r = 0; r < count_; ++r) static_cast<T*>(p.out)[index + r] = T(result[r]);
       });
     }
   }
-}
 
+ private:
+  const Int4Problem& p_;
+  int64_t first_, first_out_, rows_[kRows];
+  int count_;
+};
+
+// Decodes the weights anew for each kTokens tokens, straight into the registers.
 template <int kTokens>
-[[gnu::noinline]] void multiply_tokens(const Int4Problem problem, const Int4Item& item, const float* x,
-                                       int token) {
-  const int end = item.first_column + item.columns;
+[[gnu::noinline]] void multiply_tokens(const Int4Problem p, const Int4Item& item, const float* x, int token) {
+  constexpr int kAtOnce = kTokens * kRows > kRegisters / 2 ? 2 : kRows;  // rows
+  const int64_t x_step = arranged_size(p.width);
   for (; token + kTokens <= item.tokens; token += kTokens) {
-    for (int column = item.first_column; column < end; column += kRows) {
-      multiply_tile<kTokens>(problem, x + token * arranged_size(problem.width),
-                             int64_t{item.expert} * problem.outputs + column, lesser(kRows, end - column),
-                             int64_t{item.first_token + token} * problem.outputs + column);
+    for (int column = item.first_column; column < item.first_column + item.columns; column += kRows) {
+      const Strip strip(p, item, column);
+      const float* own = x + token * x_step;
+      Floats sums[kTokens][kRows] = {};
+      MA_UNROLL for (int row = 0; row < kRows; row += kAtOnce) {
+        strip.decode<kAtOnce>(row, 0, p.width / 2, [&](int r, int64_t at, Floats even, Floats odd) {
+          MA_UNROLL for (int t = 0; t < kTokens; ++t) {
+            sums[t][row + r] += even * load(own + t * x_step + at);
+            sums[t][row + r] += odd * load(own + t * x_step + at + kBytes);
+          }
+        });
+      }
+      MA_UNROLL for (int t = 0; t < kTokens; ++t) strip.write(token + t, sums[t]);
     }
   }
   if constexpr (kTokens > 1) {
-    if (token < item.tokens) multiply_tokens<kTokens / 2>(problem, item, x, token);
+    if (token < item.tokens) multiply_tokens<kTokens / 2>(p, item, x, token);
+  }
+}
+
+// Adds the products of kTokens tokens with `count` vectors of a decoded panel.
+template <int kTokens>
+MA_INLINE void add_panel(Floats (*to)[kRows], const Floats (*panel)[kRows], int count, const float* x,
+                         int64_t x_step) {
+  Floats sums[kTokens][kRows];
+  MA_UNROLL for (int n = 0; n < kTokens * kRows; ++n) sums[n / kRows][n % kRows] = to[n / kRows][n % kRows];
+  for (int n = 0; n < count; ++n, x += kBytes) {
+    MA_UNROLL for (int r = 0; r < kRows; ++r) {
+      MA_UNROLL for (int t = 0; t < kTokens; ++t) sums[t][r] += panel[n][r] * load(x + t * x_step);
+    }
+  }
+  MA_UNROLL for (int n = 0; n < kTokens * kRows; ++n) to[n / kRows][n % kRows] = sums[n / kRows][n % kRows];
+}
+
+// Decodes the weights once for all tokens, a panel at a time.
+[[gnu::noinline]] void multiply_panels(const Int4Problem p, const Int4Item& item, const float* x) {
+  constexpr int kPanelBytes = 256;
+  const int64_t x_step = arranged_size(p.width);
+  Floats panel[2 * kPanelBytes / kBytes][kRows], sums[kInt4ItemTokens][kRows];
+  for (int column = item.first_column; column < item.first_column + item.columns; column += kRows) {
+    const Strip strip(p, item, column);
+    __builtin_memset(sums, 0, item.tokens * sizeof sums[0]);
+    for (int start = 0; start < p.width / 2; start += kPanelBytes) {
+      const int end = lesser(start + kPanelBytes, p.width / 2), count = 2 * ceil_div(end - start, kBytes);
+      strip.decode<kRows>(0, start, end, [&](int r, int64_t at, Floats even, Floats odd) {
+        Floats(*to)[kRows] = panel + uint64_t(at - 2 * start) / kBytes;
+        to[0][r] = even, to[1][r] = odd;
+      });
+      for (int token = 0; token < item.tokens;) {
+        const float* own = x + token * x_step + 2 * start;
+        if (const int left = item.tokens - token; left == 2 || left == 4) {
+          add_panel<2>(sums + token, panel, count, own, x_step), token += 2;
+        } else {
+          add_panel<3>(sums + token, panel, count, own, x_step), token += 3;
+        }
+      }
+    }
+    for (int token = 0; token < item.tokens; ++token) strip.write(token, sums[token]);
   }
 }
 
 void multiply(const Int4Problem& p, const Int4Item& item, const float* arranged) {
+  // Without AVX-512's look-up, decoding a vector takes as long as its products with four tokens.
+  if (kRegisters == 16 && (item.tokens == 3 || item.tokens > kMostTokens))
+    return multiply_panels(p, item, arranged);
   multiply_tokens<kMostTokens>(p, item, arranged, 0);
 }
 
@@ -180,7 +252,7 @@ void transposed_tile(const Int4Problem& p, int expert, int64_t first_token, int 
     const uint8_t* bytes = p.packed + row * (p.width / 2) + column / 2;
     const Ints<float> codes = columns == kBlock ? widen(bytes) : widen(bytes, columns / 2);
     const Decoder decoder(p.zero_points[row * p.groups + group], p.scales[row * p.groups + group]);
-    const Floats even = decoder(codes), odd = decoder(codes >> 4);
+    const Floats even = decoder.low(codes), odd = decoder.high(codes);
     MA_UNROLL for (int t = 0; t < kTokens; ++t) sums[t][0] += even * float(x[t][n]),
         sums[t][1] += odd * float(x[t][n]);
   }
@@ -194,7 +266,7 @@ void transposed_tile(const Int4Problem& p, int expert, int64_t first_token, int 
 }
 
 void multiply_transposed(const Int4Problem& p, const Int4Item& item) {
-  constexpr int kTokens = 2 * kMostTokens;
+  constexpr int kTokens = kRegisters / 4;
   with_type(p.dtype, [&](auto* type) {
     for (int token = 0; token < item.tokens; token += kTokens) {
       for (int column = 0; column < item.columns; column += kBlock) {

@@ -5,6 +5,8 @@
 
 namespace ma_core::cpu {
 
+constexpr int kInt4ItemTokens = 64;  // the most
+
 // One thread's unit of work: some rows of x, all of one expert, and some columns of the output.
 struct Int4Item {
   int expert;
