@@ -71,6 +71,8 @@ class Pattern {
   // The same, among the shapes that have a bound.
   int64_t bounded_reach() const;
 
+  bool has_one_band() const { return shapes_.bands.size() == 1 && shapes_.bands[0].count == 1; }
+
   // The values of i - j in the bands that start below `limit`, as disjoint intervals, the farthest first.
   std::vector<Range> lags(int limit) const;
   // The plan in which queries own the rows or, if `transposed`, keys do.

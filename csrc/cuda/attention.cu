@@ -66,7 +66,7 @@ Arguments arguments_of(const AttentionProblem& p, const AttentionOutputs& output
   a.q = operand_of(p.q, queue), a.k = operand_of(p.k, queue), a.v = operand_of(p.v, queue);
   a.lse = static_cast<float*>(outputs.lse.data);
   a.slopes = static_cast<const float*>(p.slopes.data), a.decay = static_cast<const float*>(p.decay.data);
-  a.scale = p.scale;
+  a.scale = p.scale, a.splits = 1;
   a.batch = p.batch, a.heads = p.heads, a.queries = p.queries;
   a.group = Divisor::of(p.heads / p.kv_heads);
   a.masked = p.key_shown.data;
@@ -137,6 +137,7 @@ bool should_slide(bool backward, const AttentionProblem& p, const Lowered& lower
 int run_pass(Kernel kernel, const AttentionProblem& p, const Lowered& lowered, size_t pass, Arguments& a,
              const Queue& queue) {
   const Demands demands = enter_pass(p, lowered, pass, a);
+  if (pipes(kernel, p, demands, a, queue)) return launch_piped(kernel, p.q.dtype, demands.dim, a, queue), 0;
   if (p.q.dtype == DType::BFloat16) return launch_attention<__nv_bfloat16>(kernel, demands, a, queue);
   if (p.q.dtype == DType::Float16) return launch_attention<__half>(kernel, demands, a, queue);
   return launch_attention<float>(kernel, demands, a, queue);
@@ -189,7 +190,7 @@ void attention_forward(const AttentionProblem& p, const AttentionOutputs& output
   fold_groups(p, lowered, a);
   if (should_slide(false, p, lowered, a, queue)) {
     a.result = out.in_pass(0);
-    launch_slide(false, p.q.dtype, a, {}, false, queue);
+    launch_slide(p.q.dtype, a, {}, nullptr, queue);
     return;
   }
   for (size_t n = 0; n < passes; ++n) {
@@ -219,7 +220,7 @@ void attention_backward(const AttentionProblem& p, const AttentionOutputs& outpu
   };
   if (should_slide(true, p, transposed, a, queue)) {
     a.tables = tables.transposed, a.result = grad_k.in_pass(0), a.second_result = grad_v.in_pass(0);
-    const int shares = launch_slide(true, p.q.dtype, a, grad_q.in_pass(0), biased, queue);
+    const int shares = launch_slide(p.q.dtype, a, grad_q.in_pass(0), &gradients, queue);
     if (biased) sum_shares(shares, 1, false);
     return;
   }

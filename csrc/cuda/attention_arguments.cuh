@@ -6,7 +6,8 @@
 
 namespace ma_core {
 struct AttentionProblem;
-}
+struct AttentionGradients;
+}  // namespace ma_core
 
 namespace ma_core::cuda {
 
@@ -31,13 +32,18 @@ struct Result {
   float* later;          // null in the last pass
 };
 
+// A SplitTime. Then comes, for a key, whether the key mask shows it; for a query with its own clock, its
+// position.
+struct alignas(16) Clock {
+  float middle, low, high;
+  int note;
+};
+
 // What the kernels know of each key and query beyond its vectors. Any pointer may be null.
 struct KeyTables {
   const Range* segment;
   const int* edge;
-  // The SplitTime of each owner and each other. Then comes an int: for a key, whether the key mask shows it;
-  // for a query with its own clock, its position.
-  const float4 *own_clock, *other_clock;
+  const Clock *own_clock, *other_clock;
   uint32_t batch_stride;
   const int* layouts;
   const int *owner_at, *other_at, *other_from;  // as in Tables
@@ -126,9 +132,16 @@ void launch_grid(Kernel kernel, const Compiled& compiled, Arguments& arguments, 
 // faster. `a` holds its plan, which is transposed for the backward pass.
 bool slides(bool backward, const AttentionProblem& p, const Arguments& a, const Queue& queue);
 
-// Going backward, `queries` is q's gradient. With `share_bias`, it returns how many shares each head wrote.
-int launch_slide(bool backward, DType dtype, Arguments& a, const Result& queries, bool share_bias,
+// With `gradients` it goes backward: `queries` is q's gradient, and it returns how many shares of the biases'
+// gradients each head wrote.
+int launch_slide(DType dtype, Arguments& a, const Result& queries, const AttentionGradients* gradients,
                  const Queue& queue);
+
+// Whether the kernels of attention_piped.cuh can do a pass, and do it faster.
+bool pipes(Kernel kernel, const AttentionProblem& p, const Demands& demands, const Arguments& a,
+           const Queue& queue);
+
+void launch_piped(Kernel kernel, DType dtype, int dim, const Arguments& a, const Queue& queue);
 
 // Chooses a tiling and launches. Returns how many bias shares each block and head wrote.
 template <class T>

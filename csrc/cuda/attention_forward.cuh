@@ -118,6 +118,7 @@ MA_DEVICE void attend(const Arguments& a, Walk<C, Kernel::Forward>& walk, RowFla
 
 template <class C>
 MA_DEVICE void forward(const Arguments& a) {
+  if constexpr (C::kWarps <= 2) admit_next_kernel();  // in decoding, the one that joins the splits
   uint3 index = blockIdx;
   const auto each_round = [&](auto work) {
     Walk<C, Kernel::Forward> walk(a, index);

@@ -26,7 +26,7 @@ struct HalfTilings {
 
   // Up to 16 queries, which one warp takes. Small thread blocks keep the most loads under way.
   static int decode(int dim, Arguments& a, const Queue& queue) {
-    if (dim <= 32) return launch<Kernel::Forward, Cards::Hopper, Warp<32, 1, 128, 64, 10>>(a, queue);
+    if (dim <= 32) return launch<Kernel::Forward, Cards::Hopper, Warp<32, 1, 128, 64, 11>>(a, queue);
     if (dim <= 64) return launch<Kernel::Forward, Cards::Hopper, Warp<64, 2, 64, 64, 8>>(a, queue);
     return launch<Kernel::Forward, Cards::Hopper, Warp<128, 2, 32, 32, 6>>(a, queue);
   }

@@ -61,16 +61,18 @@ struct TableJob {
   int keys, queries;
   int length, stretches;  // of each batch item's tables; a stretch is the part of one thread block
   int64_t span;
-  Range* starts;  // for each stretch, the first and the last key in it that start a segment
+  // For each stretch, the first and the last key in it that start a segment. Without it, a segment is
+  // followed only into the stretches next to a key's own.
+  Range* starts;
   Range* segment;
   int *since, *until;
   int *query_at, *query_from;
-  float4 *clock, *query_clock;
+  Clock *clock, *query_clock;
 };
 
 __device__ bool starts_segment(const TableJob& job, int batch, int key) {
-  const int64_t* id = job.ids.of(batch) + key * job.ids.stride;
-  return key > 0 && key < job.keys && id[0] != id[-job.ids.stride];
+  const int at = lesser(greater(key, 0), job.keys - 1);  // no branch, so that several can be read at once
+  return (job.ids.at(batch, at) != job.ids.at(batch, greater(at - 1, 0))) & (at == key);
 }
 
 // The least `begin` and the greatest `end` of the thread block.
@@ -92,15 +94,20 @@ __global__ void find_starts(const TableJob job) {
 
 __device__ Range segment_of(const TableJob& job, int batch, int stretch, int key) {
   __shared__ unsigned flags[kThreads / 32];
-  const unsigned own_flags = __ballot_sync(kWholeWarp, starts_segment(job, batch, key));
-  if (threadIdx.x % 32 == 0) flags[threadIdx.x / 32] = own_flags;
+  const bool starts = starts_segment(job, batch, key);
   Range nearest{job.keys, 0};  // the first start in later stretches, and the last in earlier ones
-  for (int other = threadIdx.x; other < job.stretches; other += kThreads) {
-    if (other == stretch) continue;
-    const Range starts = job.starts[int64_t{batch} * job.stretches + other];
-    if (other > stretch) nearest.begin = lesser(nearest.begin, starts.begin);
-    if (other < stretch) nearest.end = greater(nearest.end, starts.end);
+  if (!job.starts) {
+    nearest = {starts_segment(job, batch, key + kThreads) ? key + kThreads : job.keys,
+               starts_segment(job, batch, key - kThreads) ? key - kThreads : 0};
   }
+  for (int other = threadIdx.x; job.starts && other < job.stretches; other += kThreads) {
+    if (other == stretch) continue;
+    const Range found = job.starts[int64_t{batch} * job.stretches + other];
+    if (other > stretch) nearest.begin = lesser(nearest.begin, found.begin);
+    if (other < stretch) nearest.end = greater(nearest.end, found.end);
+  }
+  const unsigned own_flags = __ballot_sync(kWholeWarp, starts);
+  if (threadIdx.x % 32 == 0) flags[threadIdx.x / 32] = own_flags;
   nearest = extremes(nearest);
   Range segment{nearest.end, nearest.begin};
   for (int word = 0; word < kThreads / 32; ++word) {
@@ -111,6 +118,13 @@ __device__ Range segment_of(const TableJob& job, int batch, int stretch, int key
       segment.end = lesser(segment.end, first + __ffs(flags[word] & ~up_to_key) - 1);
   }
   return segment;
+}
+
+// Whether the ends of a segment matter only within a stretch's length of each row.
+bool stays_near(const Plan& plan) {
+  return std::all_of(plan.terms, plan.terms + plan.term_count, [](const Term& term) {
+    return term.kind == Kind::Band && term.copies == 1 && -term.low <= kThreads && term.high <= kThreads;
+  });
 }
 
 // The first tick below `count` whose time is `late`, or `count`.
@@ -124,9 +138,9 @@ __device__ int first_late(PerTick<int64_t> times, int batch, int count, Late lat
   return range.begin;
 }
 
-__device__ float4 clock_of(int64_t time, int last) {
+__device__ Clock clock_of(int64_t time, int note) {
   const SplitTime<float> t = split_time<float>(time);
-  return {t.high, t.middle, t.low, __int_as_float(last)};
+  return {t.middle, t.low, t.high, note};
 }
 
 __device__ void place_queries(const TableJob& job, int batch, int n, int64_t at) {
@@ -154,14 +168,14 @@ __device__ void place_queries(const TableJob& job, int batch, int n, int64_t at)
 __global__ void fill_tables(const TableJob job) {
   const int batch = blockIdx.x / job.stretches, stretch = blockIdx.x % job.stretches;
   const int key = stretch * kThreads + threadIdx.x;
+  admit_next_kernel();
+  const int64_t time = job.clock && job.times.data && key < job.keys ? job.times.at(batch, key) : 0;
   const Range segment = job.segment ? segment_of(job, batch, stretch, key) : Range{0, job.keys};
   const int64_t at = int64_t{batch} * job.length + key;
   if (job.query_at) place_queries(job, batch, key, at);
   if (key >= job.keys) return;
   if (job.segment) job.segment[at] = segment;
-  if (job.clock)
-    job.clock[at] =
-        clock_of(job.times.data ? job.times.at(batch, key) : 0, !job.shown.data || job.shown.at(batch, key));
+  if (job.clock) job.clock[at] = clock_of(time, !job.shown.data || job.shown.at(batch, key));
   if (job.query_at) return;
   const int64_t* times = job.times.of(batch);
   if (job.since && key >= job.keys - job.queries)
@@ -209,22 +223,24 @@ BothTables build_tables(const AttentionProblem& p, const Lowered& forward, const
       job.ids.varies() || job.times.varies() || job.query_times.varies() || job.shown.varies();
   const int64_t items = varies ? p.batch : 1, count = items * length, blocks = items * job.stretches;
   MA_REQUIRE(blocks <= INT32_MAX, "batch is ", p.batch, ", too large for the CUDA kernels");
-  if (p.key_segments.data) {
+  if (p.key_segments.data && p.keys > 0) {
     job.segment = queue.take<Range>(count + blocks);
-    job.starts = job.segment + count;
-    if (job.stretches > 1) queue.launch(find_starts, blocks, kThreads, 0, job);
+    if (job.stretches > 2 && !stays_near(forward.plan)) {
+      job.starts = job.segment + count;
+      queue.launch(find_starts, blocks, kThreads, 0, job);
+    }
   }
   if (timed) job.since = queue.take<int>(transposed ? 2 * count : count);
   if (timed && transposed) job.until = job.since + count;
-  if (p.decay.given() || p.key_shown.data) job.clock = queue.take<float4>(count);
+  if (p.decay.given() || p.key_shown.data) job.clock = queue.take<Clock>(count);
   if (two_clocks) job.query_at = queue.take<int>(transposed ? 2 * count : count);
   if (two_clocks && transposed) job.query_from = job.query_at + count;
   if (two_clocks && (p.decay.given() || (transposed && p.slopes.given())))
-    job.query_clock = queue.take<float4>(count);
+    job.query_clock = queue.take<Clock>(count);
   if (job.segment || job.since || job.clock || job.query_at)
     queue.launch(fill_tables, blocks, kThreads, 0, job);
   const uint32_t stride = items > 1 ? length : 0;
-  const float4* of_queries = two_clocks || !p.decay.given() ? job.query_clock : job.clock;
+  const Clock* of_queries = two_clocks || !p.decay.given() ? job.query_clock : job.clock;
   return {
       {job.segment, job.since, of_queries, job.clock, stride, upload(forward.layouts, queue), job.query_at},
       {job.segment, job.until, job.clock, of_queries, stride,

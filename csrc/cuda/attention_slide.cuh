@@ -18,11 +18,18 @@ constexpr int kTileBytes = Tile<__half, 32, 16>::kBytes;
 
 enum class Bias { None, Slopes, SlopesAndDecay };
 
+// The clocks of a tile, each cut in two, so that one load brings what two neighbours' ages mostly need.
+struct Clocks {
+  float4 pairs[8];  // middle and low parts
+  float2 rest[16];
+};
+
 // The grid's warps are heads, by runs, by the batch.
 struct Runs {
   Divisor heads, count;
   int steps;  // of each run
   uint32_t warps;
+  bool share_slopes;  // their gradient is wanted
 };
 
 // A thread block has kWarps warps, and kResident should fit on a multiprocessor.
@@ -50,6 +57,15 @@ MA_DEVICE auto bits_before(int column) {
   using Bits = std::conditional_t<kTiles <= 7, uint32_t, uint64_t>;
   const int own = lesser(greater(column - quad_column(), 0), 16 * kTiles);
   return (Bits{1} << (own / 8 * 2 + lesser(own % 8, 2))) - 1;
+}
+
+// Calls `work` with a condition that the whole warp shares as a type, which is false unless kPossible.
+template <bool kPossible, class Work>
+MA_DEVICE void either(bool condition, Work work) {
+  if constexpr (kPossible) {
+    if (condition) return work(std::true_type{});
+  }
+  work(std::false_type{});
 }
 
 // A tile of 16 x 32 in registers, 16 columns at a time.
@@ -132,14 +148,27 @@ class Slider {
     const char* own = memory() + step_slot(step);
     const int from = other_row(step, 0), n = lane_id() / 4;
     for (int i = 0; i < 2 && S::kDecay; ++i)
-      now_[i] = reinterpret_cast<const float4*>(own + S::kOwnClocks)[n + 8 * i];
-    const bool as_before = step > kFirstStep && from >= 16 && exists(from + 16 * S::kTiles);
-    if (!a_.tables.segment && __all_sync(kWholeWarp, as_before)) return;
+      now_[i] = reinterpret_cast<const Clock*>(own + S::kOwnClocks)[n + 8 * i];
+    if constexpr (S::kDecay) {
+      const float high = clocks(S::kTiles - 1).rest[lane_id() % 16].x;
+      alike_ = __all_sync(kWholeWarp, high == high_) ? alike_ + 1 : 0;
+      high_ = __shfl_sync(kWholeWarp, high, 15);
+    }
+    // Away from the ends of the sequence and of segments, each step has the mask of the one before.
+    Range limits[2];
+    bool inside = true;
+    for (int i = 0; i < 2; ++i) {
+      limits[i] = {0, static_cast<int>(a_.queries)};
+      if (a_.tables.segment) limits[i] = reinterpret_cast<const Range*>(own + S::kSegments)[n + 8 * i];
+      inside &= limits[i].begin <= from && limits[i].end >= from + 16 * S::kTiles;
+    }
+    const bool was_inside = inside_;
+    inside_ = __all_sync(kWholeWarp, inside);
+    if (was_inside && inside_) return;
     for (int i = 0; i < 2; ++i) {
       const int at = row(step) + n + 8 * i;
-      Range seen{0, exists(at) ? static_cast<int>(a_.queries) : 0};
-      if (a_.tables.segment) seen = reinterpret_cast<const Range*>(own + S::kSegments)[n + 8 * i];
-      seen = intersect(seen, {at + term_.low, at + term_.high + 1});
+      const Range seen =
+          intersect(exists(at) ? limits[i] : Range{0, 0}, {at + term_.low, at + term_.high + 1});
       visible_[i] = bits_before<S::kTiles>(seen.end - from) & ~bits_before<S::kTiles>(seen.begin - from);
     }
   }
@@ -173,17 +202,24 @@ class Slider {
     return fabsf(static_cast<float>(origin_ + quad_column() - lane_id() / 4) + (column - 8 * i));
   }
 
+  // Whether all clocks in reach have the same high part, which changes about every five hours. An age then
+  // takes fewer sums, and has the same bits.
+  MA_DEVICE bool same_high() const { return alike_ >= S::kTiles; }
+
   // In nanoseconds.
+  template <bool kSameHigh>
   MA_DEVICE float age(int i, int column) const {
-    const float4* clocks = reinterpret_cast<const float4*>(memory() + S::kClocks) + quad_column();
-    const float4 then = *reinterpret_cast<const float4*>(reinterpret_cast<const char*>(clocks + column % 16) +
-                                                         slot(column / 16));
-    return fabsf((now_[i].x - then.x) + (now_[i].y - then.y) + (now_[i].z - then.z));
+    const Clocks& tile = clocks(column / 16);
+    const float4 pair = tile.pairs[column % 16 / 2 + lane_id() % 4];
+    float middle = now_[i].middle - (column % 2 ? pair.z : pair.x);
+    if (!kSameHigh) middle += now_[i].high - tile.rest[column % 16 + quad_column()].x;
+    return fabsf(middle + (now_[i].low - (column % 2 ? pair.w : pair.y)));
   }
 
+  template <bool kSameHigh>
   MA_DEVICE float biased(float score, int i, int column) const {
     if constexpr (S::kSlopes) score = fmaf(-slope_, distance(i, column), score);
-    if constexpr (S::kDecay) score = fmaf(-decay_, age(i, column), score);
+    if constexpr (S::kDecay) score = fmaf(-decay_, age<kSameHigh>(i, column), score);
     return score;
   }
 
@@ -191,8 +227,10 @@ class Slider {
   // first tile and the last.
   MA_DEVICE void adjust(Fragment<16 * S::kTiles>& s) const {
     const auto inner = [](int column) { return column >= 16 && column < 16 * (S::kTiles - 1); };
+    either<S::kDecay>(same_high(), [&](auto same) {
+      s.each([&](float& x, int i, int c) { x = biased<same.value>(x, i, c); });
+    });
     s.each([&](float& x, int i, int c) {
-      x = biased(x, i, c);
       if (!inner(c) && !sees(i, c)) x = -INFINITY;
     });
     constexpr auto kInner = (Bits{1} << 4 * (S::kTiles - 1)) - 16;
@@ -206,15 +244,18 @@ class Slider {
     return advance(a_.lse + (uint64_t{batch_} * a_.heads + head_) * a_.queries, row, 4);
   }
 
+  // The way out is through the oldest slot, whose products must be done.
   MA_DEVICE void write(Fragment<32>& s, const Result& to, int first_row) const {
     using T = typename S::T;
     const uint32_t width = a_.heads * to.columns;
     T* const base = static_cast<T*>(to.data) + (uint64_t{batch_} * a_.queries * width + head_ * to.columns);
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      const int row = first_row + lane_id() / 4 + 8 * i;
-      write_row<T, false>(s, i, advance(base, row, width * sizeof(T)), to.columns, exists(row));
-    }
+    each_chunk<T>(
+        s, [&](int k) { return left_[k] + oldest_; }, landing_ + oldest_,
+        [&](int i, uint4 chunk) {
+          const int row = first_row + lane_id() / 4 + 8 * i;
+          if (exists(row) && lane_id() % 4 * 8 < to.columns)
+            __stwb(reinterpret_cast<uint4*>(advance(base, row, width * sizeof(T))) + lane_id() % 4, chunk);
+        });
   }
 
  private:
@@ -227,6 +268,9 @@ class Slider {
   MA_DEVICE int slot(int n) const {
     const int offset = oldest_ + n * S::kSlotBytes;
     return n == 0 || offset < S::kRingBytes ? offset : offset - S::kRingBytes;
+  }
+  MA_DEVICE const Clocks& clocks(int n) const {
+    return *reinterpret_cast<const Clocks*>(memory() + slot(n) + S::kClocks);
   }
   static MA_DEVICE int step_slot(int step) {
     return S::kRingBytes + static_cast<uint32_t>(step - kFirstStep) % S::kAhead * S::kStepBytes;
@@ -267,7 +311,13 @@ class Slider {
     copy_tile(to, 0, S::kBackward ? a_.q : a_.k, row);
     copy_tile(to + kTileBytes, 1, S::kBackward ? a_.grad_out : a_.v, row);
     if (S::kBackward) copy_entries<float, 8>(to + S::kStatistics, lse(0), row);
-    if (S::kDecay) copy_entries(to + S::kClocks, a_.tables.other_clock + first_in_tables(), row);
+    if constexpr (S::kDecay) {
+      const float2* halves =
+          reinterpret_cast<const float2*>(a_.tables.other_clock + first_in_tables()) + lane_id() / 16;
+      row += lane_id() % 16;
+      copy_async<8>(shared_address(memory()) + to + S::kClocks + 8 * lane_id(),
+                    advance(halves, row, sizeof(Clock)), exists(row));
+    }
   }
 
   MA_DEVICE void fetch(int step, int ahead) {
@@ -294,8 +344,11 @@ class Slider {
       landing_;             // this lane's places in the first tile: to read factors, and to copy
   const char* sources_[5];  // of the next copies
   float slope_ = 0, decay_ = 0;
+  bool inside_ = false;
+  int alike_ = 0;  // how many of the newest tiles have only this high part
+  float high_ = 0;
   Bits visible_[2];
-  float4 now_[2];
+  Clock now_[2];
 };
 
 // As in attention_forward.cuh, it first tries the softmax without each row's maximum. A step with rows
@@ -390,38 +443,41 @@ MA_DEVICE void backward(const Arguments& a, const Runs& runs, const Result& quer
 
     Fragment<32> grad_k{}, grad_v{};
     float2 share{0, 0};
+    either<S::kDecay>(slider.same_high() && !runs.share_slopes, [&](auto shortened) {
+      constexpr bool kShort = shortened.value;
 #pragma unroll
-    for (int n = 0; n < S::kTiles; ++n) {
-      Fragment<16> s, grad_scores;
-      dot<T>(s.x, k, slider.other(n, 0));
-      dot<T>(grad_scores.x, v, slider.other(n, 1));
-      const float4* pairs = reinterpret_cast<const float4*>(slider.statistics(n)) + lane_id() % 4;
-      const float4 statistics[2] = {pairs[0], pairs[4]};
-      s.each([&](float& x, int i, int c) {
-        const int column = 16 * n + c;
-        const float4 both = statistics[c / 8];
-        x = fast_exp2((slider.biased(x, i, column) - (c % 2 ? both.z : both.x)) * rate);
-        if (!slider.sees(i, column)) x = 0;
-        const float grad = grad_scores.at(i, c) = x * (grad_scores.at(i, c) - (c % 2 ? both.w : both.y));
-        if constexpr (S::kSlopes) share.x -= grad * slider.distance(i, column);
-        if constexpr (S::kDecay) share.y -= grad * slider.age(i, column);
-      });
-      uint32_t weights[4], grads[4], transposed[4];
-      round_factor<T>(weights, s, 0), round_factor<T>(grads, grad_scores, 0);
-      for (int e = 0; e < 4; ++e)
-        asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
-            : "=r"(transposed[e])
-            : "r"(grads[e % 2 * 2 + e / 2]));
-      gather<T>(grad_v, weights, slider.template other<true>(n, 1));
-      gather<T>(grad_k, grads, slider.template other<true>(n, 0));
-      Fragment<32> sums = n < S::kTiles - 1 ? grad_q[n % (S::kTiles - 1)] : Fragment<32>{};
-      gather<T>(sums, transposed, keys);
-      if (n > 0) {
-        grad_q[n - 1] = sums;
-      } else {
-        slider.write(scaled(sums), queries, step < 0 ? -16 : slider.other_row(step, 0));
+      for (int n = 0; n < S::kTiles; ++n) {
+        Fragment<16> s, grad_scores;
+        dot<T>(s.x, k, slider.other(n, 0));
+        dot<T>(grad_scores.x, v, slider.other(n, 1));
+        const float4* pairs = reinterpret_cast<const float4*>(slider.statistics(n)) + lane_id() % 4;
+        const float4 statistics[2] = {pairs[0], pairs[4]};
+        s.each([&](float& x, int i, int c) {
+          const int column = 16 * n + c;
+          const float4 both = statistics[c / 8];
+          x = fast_exp2((slider.template biased<kShort>(x, i, column) - (c % 2 ? both.z : both.x)) * rate);
+          if (!slider.sees(i, column)) x = 0;
+          const float grad = grad_scores.at(i, c) = x * (grad_scores.at(i, c) - (c % 2 ? both.w : both.y));
+          if constexpr (S::kSlopes && !kShort) share.x -= grad * slider.distance(i, column);
+          if constexpr (S::kDecay) share.y -= grad * slider.template age<kShort>(i, column);
+        });
+        uint32_t weights[4], grads[4], transposed[4];
+        round_factor<T>(weights, s, 0), round_factor<T>(grads, grad_scores, 0);
+        for (int e = 0; e < 4; ++e)
+          asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
+              : "=r"(transposed[e])
+              : "r"(grads[e % 2 * 2 + e / 2]));
+        gather<T>(grad_v, weights, slider.template other<true>(n, 1));
+        gather<T>(grad_k, grads, slider.template other<true>(n, 0));
+        Fragment<32> sums = n < S::kTiles - 1 ? grad_q[n % (S::kTiles - 1)] : Fragment<32>{};
+        gather<T>(sums, transposed, keys);
+        if (n > 0) {
+          grad_q[n - 1] = sums;
+        } else {
+          slider.write(scaled(sums), queries, step < 0 ? -16 : slider.other_row(step, 0));
+        }
       }
-    }
+    });
     if (step < 0) continue;
     slider.write(scaled(grad_k), a.result, slider.row(step));
     slider.write(grad_v, a.second_result, slider.row(step));
@@ -438,6 +494,7 @@ __global__ void __launch_bounds__(32 * S::kWarps, S::kResident)
     slide_kernel(const __grid_constant__ Arguments a, const __grid_constant__ Runs runs,
                  const __grid_constant__ Result queries) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+  wait_for_earlier_kernel();
   if constexpr (S::kBackward) {
     backward<S>(a, runs, queries);
   } else {

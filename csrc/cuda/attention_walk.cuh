@@ -74,6 +74,42 @@ constexpr float kLog2E = 1.44269504f;
 using RowFlags = unsigned;  // bit i is for a thread's row i
 constexpr RowFlags kBothRows = 3;
 
+MA_DEVICE Clock read_clock(const Clock* from) {
+  const float4 parts = __ldg(reinterpret_cast<const float4*>(from));
+  return {parts.x, parts.y, parts.z};
+}
+
+// Sets to -infinity the scores that lie beyond the reach of their row. Column 0 is the other `first`. Only
+// the parts at the ends that some row of the warp does not see are looked at.
+template <int kCount>
+MA_DEVICE void hide_beyond(Fragment<kCount>& s, int first, const Range (&reach)[2], Range seen_by_all) {
+  const int column = first + quad_column();
+  const auto hide = [&](int part, auto hidden) {
+    s.each([&](float& x, int i, int c) {
+      if (c / 16 * 16 == part && hidden(i, c)) x = -INFINITY;
+    });
+  };
+#pragma unroll
+  for (int part = 0; part < kCount; part += 16) {
+    if (first + part >= seen_by_all.begin) break;
+    hide(part, [&](int i, int c) { return c < reach[i].begin - column; });
+  }
+#pragma unroll
+  for (int part = kCount - 16; part >= 0; part -= 16) {
+    if (first + part + 16 <= seen_by_all.end) break;
+    hide(part, [&](int i, int c) { return c >= reach[i].end - column; });
+  }
+}
+
+// Calls `take` with the least multiple of kGrain that is at least `count`, as a type; not if that is 0.
+template <int kMost, int kGrain, class Take>
+MA_DEVICE void with_multiple(int count, Take take) {
+  if constexpr (kMost > 0) {
+    if (count > kMost - kGrain) return take(std::integral_constant<int, kMost>{});
+    with_multiple<kMost - kGrain, kGrain>(count, take);
+  }
+}
+
 // Out of line, since only unions and layouts need them.
 template <bool kTwoClocks>
 static __device__ __noinline__ uint64_t visible_bits(const Plan& plan, Tables tables, Lattice lattice,
@@ -134,7 +170,7 @@ class Walk {
   MA_DEVICE void start(const Operands&... owned) {
     at_.term = first_term(), at_.copy = 0, at_.member = 0;
     if (C::kBiased && a_.decay && threadIdx.x < rows_.end - rows_.begin) {
-      const float4* own =
+      const Clock* own =
           a_.tables.own_clock + first_in_tables() + lattice_.position(rows_.begin + threadIdx.x);
       asm volatile("prefetch.global.L1 [%0];" ::"l"(own));
     }
@@ -224,8 +260,8 @@ class Walk {
   template <int kColumns>
   MA_DEVICE void zero_hidden_rows(Fragment<kColumns>& s) const {
     if (!C::kOptions || !a_.masked) return;
-    const float4* own = a_.tables.own_clock + first_in_tables();
-    const int shown[2] = {__float_as_int(own[row_number(0)].w), __float_as_int(own[row_number(1)].w)};
+    const Clock* own = a_.tables.own_clock + first_in_tables();
+    const int shown[2] = {own[row_number(0)].note, own[row_number(1)].note};
     s.each([&](float& x, int i, int) { x = shown[i] ? x : 0; });
   }
 
@@ -243,30 +279,15 @@ class Walk {
     if (kOthersAreKeys && a_.masked) mask_keys(s, block);
     if (block.first >= seen_by_all_.begin && block.first + kCount <= seen_by_all_.end) return;
     if (!C::kSimple && !Mask::is_plain(a_.plan.terms[at_.term])) return mask_bits(s, block);
-    const int column = block.first + quad_column();
-    const auto hide = [&](int part, auto hidden) {
-      s.each([&](float& x, int i, int c) {
-        if (c / 16 * 16 == part && hidden(i, c)) x = -INFINITY;
-      });
-    };
-#pragma unroll
-    for (int part = 0; part < kCount; part += 16) {
-      if (block.first + part >= seen_by_all_.begin) break;
-      hide(part, [&](int i, int c) { return c < reach_[i].begin - column; });
-    }
-#pragma unroll
-    for (int part = kCount - 16; part >= 0; part -= 16) {
-      if (block.first + part + 16 <= seen_by_all_.end) break;
-      hide(part, [&](int i, int c) { return c >= reach_[i].end - column; });
-    }
+    hide_beyond(s, block.first, reach_, seen_by_all_);
   }
 
   template <int kCount, class Visit>
   MA_DEVICE void each_distance(Fragment<kCount>& s, const Block<kCount>& block, Visit visit) const {
     const float stride = lattice_.stride, ahead = (row(0) - block.first - quad_column()) * lattice_.stride;
     if (C::kOptions && kTransposed && a_.tables.other_at) {
-      const float4* others = clocks() + block.slot + quad_column();
-      s.each([&](float& x, int i, int c) { visit(x, fabsf(__float_as_int(others[c].w) - row(i))); });
+      const Clock* others = clocks() + block.slot + quad_column();
+      s.each([&](float& x, int i, int c) { visit(x, fabsf(static_cast<float>(others[c].note - row(i)))); });
     } else if (kOthersAreKeys) {
       float own[2] = {ahead, fmaf(stride, 8, ahead)};
       for (int i = 0; i < 2 && a_.tables.owner_at; ++i)
@@ -280,11 +301,12 @@ class Walk {
   // Ages are in nanoseconds.
   template <int kCount, class Visit>
   MA_DEVICE void each_age(Fragment<kCount>& s, const Block<kCount>& block, Visit visit) const {
-    const float4* own = a_.tables.own_clock + first_in_tables() + a_.plan.owners.begin;
-    const float4 now[2] = {__ldg(own + row_number(0)), __ldg(own + row_number(1))};
-    const float4* then = clocks() + block.slot + quad_column();
+    const Clock* own = a_.tables.own_clock + first_in_tables() + a_.plan.owners.begin;
+    const Clock now[2] = {read_clock(own + row_number(0)), read_clock(own + row_number(1))};
+    const Clock* then = clocks() + block.slot + quad_column();
     s.each([&](float& x, int i, int c) {
-      visit(x, fabsf((now[i].x - then[c].x) + (now[i].y - then[c].y) + (now[i].z - then[c].z)));
+      visit(x, fabsf((now[i].high - then[c].high) + (now[i].middle - then[c].middle) +
+                     (now[i].low - then[c].low)));
     });
   }
 
@@ -336,8 +358,8 @@ class Walk {
     extern __shared__ __align__(1024) char shared[];
     return shared;
   }
-  static MA_DEVICE const float4* clocks() {
-    return reinterpret_cast<const float4*>(memory() + Memory::kClocks);
+  static MA_DEVICE const Clock* clocks() {
+    return reinterpret_cast<const Clock*>(memory() + Memory::kClocks);
   }
   static MA_DEVICE uint32_t element_bit(int i, int c) { return 1u << (c / 8 * 4 + 2 * i + c % 2) % 32; }
   static MA_DEVICE Range span(Range reach, int first, int last) {
@@ -470,7 +492,7 @@ class Walk {
         copy_async<8>(base + Memory::kStatistics + 8 * n, from + (position - origin), n < count);
       }
       if (clocked) {
-        const float4* from = a_.tables.other_clock + first_in_tables();
+        const Clock* from = a_.tables.other_clock + first_in_tables();
         copy_async<16>(base + Memory::kClocks + 16 * n, from + position, n < count);
       }
     }
@@ -492,21 +514,14 @@ class Walk {
     }
     const int end = seen.end - panel.begin;
     int offset = static_cast<unsigned>(seen.begin - panel.begin) / C::kGrain * C::kGrain;
-    const auto take_block = [&](auto block) {
-      block = {panel.begin + offset, offset, other_tile(0).from(offset), other_tile(1).from(offset)};
-      take(block);
+    const auto take_block = [&](auto count) {
+      take(Block<count.value>{panel.begin + offset, offset, other_tile(0).from(offset),
+                              other_tile(1).from(offset)});
     };
 #pragma unroll 1
-    for (; end - offset > C::kBlock - C::kGrain; offset += C::kBlock) take_block(Block<C::kBlock>{});
-    take_rest<C::kBlock - C::kGrain>(end - offset, take_block);
-  }
-
-  template <int kCount, class Take>
-  static MA_DEVICE void take_rest(int count, Take take) {
-    if constexpr (kCount > 0) {
-      if (count > kCount - C::kGrain) return take(Block<kCount>{});
-      take_rest<kCount - C::kGrain>(count, take);
-    }
+    for (; end - offset > C::kBlock - C::kGrain; offset += C::kBlock)
+      take_block(std::integral_constant<int, C::kBlock>{});
+    with_multiple<C::kBlock - C::kGrain, C::kGrain>(end - offset, take_block);
   }
 
   template <int kCount>
@@ -529,8 +544,7 @@ class Walk {
     uint32_t hidden[2] = {};
     for (int first = 0; first < kCount; first += 32) {
       const int n = first + lane_id();
-      const bool hide =
-          n < kCount && block.first + n < at_.panel.end && !__float_as_int(clocks()[block.slot + n].w);
+      const bool hide = n < kCount && block.first + n < at_.panel.end && !clocks()[block.slot + n].note;
       hidden[first / 32] = __ballot_sync(kWholeWarp, hide);
     }
     if (!(hidden[0] | hidden[1])) return;
@@ -545,7 +559,7 @@ class Walk {
     __syncthreads();
 #pragma unroll 1
     for (int n = threadIdx.x; !at_.panel.empty() && n < at_.panel.end - at_.panel.begin; n += C::kThreads) {
-      if (__float_as_int(clocks()[n].w)) continue;
+      if (clocks()[n].note) continue;
 #pragma unroll 1
       for (int chunk = 0; chunk < 2 * C::kDim * sizeof(typename C::T) / 16;
            ++chunk)  // the values follow the keys

@@ -34,6 +34,21 @@ MA_DEVICE void load_matrices(uint32_t (&r)[4], uint32_t address) {
   }
 }
 
+// The reverse of load_matrices, on Hopper only.
+template <bool kTransposed>
+MA_DEVICE void store_matrices(uint32_t address, const uint32_t (&r)[4]) {
+#define MA_STORE(how)                                                                                 \
+  asm volatile("stmatrix.sync.aligned.m8n8.x4" how ".shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(address), \
+               "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])                                             \
+               : "memory")
+  if constexpr (kTransposed) {
+    MA_STORE(".trans");
+  } else {
+    MA_STORE("");
+  }
+#undef MA_STORE
+}
+
 // float32 on the tensor cores, which read only 11 bits of a factor. So each is split in a high and a low
 // part, and three products together keep 22. The tensor cores truncate as they add, so the small products are
 // summed apart from the large, and sums over many blocks are left to ordinary additions. With kLastBit,
@@ -155,6 +170,30 @@ MA_DEVICE void round_factor(uint32_t (&to)[4], const Fragment<kCount>& p, int k)
     to[e] = pack_pair<T>(p.x[2 * k + e / 2][e % 2 * 2], p.x[2 * k + e / 2][e % 2 * 2 + 1]);
 }
 
+// Rounds a fragment, and calls `take(i, chunk)` with chunk lane % 4 of each of a thread's rows. On Hopper,
+// the way through a spare tile of 16 x 32 takes fewer instructions than shuffles. `as_factor(k)` is where
+// this lane would read that tile as a left factor, and `own` where its first chunk lies.
+template <class T, class Place, class Take>
+MA_DEVICE void each_chunk(const Fragment<32>& s, Place as_factor, uint32_t own, Take take) {
+  __syncwarp();
+#pragma unroll
+  for (int k = 0; k < 2; ++k) {
+    uint32_t words[4];
+    round_factor<T>(words, s, k);
+    store_matrices<false>(as_factor(k), words);
+  }
+  __syncwarp();
+  uint4 chunks[2];
+#pragma unroll
+  for (int i = 0; i < 2; ++i) {
+    asm volatile("ld.shared.v4.b32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(chunks[i].x), "=r"(chunks[i].y), "=r"(chunks[i].z), "=r"(chunks[i].w)
+                 : "r"(own + 512 * i)
+                 : "memory");
+  }
+  take(0, chunks[0]), take(1, chunks[1]);
+}
+
 // mma.sync: each warp on its own, so it can visit just the keys that its 16 rows see.
 struct WarpProducts : Synchronous {
   template <class Source>
@@ -237,58 +276,59 @@ struct GroupProducts {
     MA_DEVICE Owned(Source whole, int warp) : tile(whole.from(warp / 4 * 64)) {}
   };
 
-  template <class Source>
+  // A transposed factor may span blocks of columns, so it also says how far apart those lie.
+  template <bool kTransposed = false, class Source>
   static MA_DEVICE uint64_t describe(Source tile, int byte = 0) {
     constexpr uint64_t kEightRows = 8 * Source::kRowBytes / 16, kSwizzle = Source::kRowBytes == 128 ? 1 : 2;
-    const uint32_t low = (shared_address(tile.data) % (1 << 18) / 16 | kEightRows << 16) + byte / 16;
+    constexpr uint32_t kLeading = kTransposed ? Source::kBlockBytes / 16 : kEightRows;
+    const uint32_t low = (shared_address(tile.data) % (1 << 18) / 16 | kLeading << 16) + byte / 16;
     return (kSwizzle << 62 | kEightRows << 32) | low;
   }
 
-#define MA_D4(n) "+f"(d[n][0]), "+f"(d[n][1]), "+f"(d[n][2]), "+f"(d[n][3])
-#define MA_D32 MA_D4(0), MA_D4(1), MA_D4(2), MA_D4(3)
-#define MA_D64 MA_D32, MA_D4(4), MA_D4(5), MA_D4(6), MA_D4(7)
-#define MA_FIRST16 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
-#define MA_FIRST32 MA_FIRST16 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define MA_D8(n) "+f"(d[n][0]), "+f"(d[n][1]), "+f"(d[n][2]), "+f"(d[n][3])
+#define MA_D32(n) MA_D8(n), MA_D8(n + 1), MA_D8(n + 2), MA_D8(n + 3)
+#define MA_D64(n) MA_D32(n), MA_D32(n + 4)
+#define MA_D128(n) MA_D64(n), MA_D64(n + 8)
+#define MA_D256(n) MA_D128(n), MA_D128(n + 16)
+#define MA_TEN(n) "%" #n "0,%" #n "1,%" #n "2,%" #n "3,%" #n "4,%" #n "5,%" #n "6,%" #n "7,%" #n "8,%" #n "9,"
+#define MA_SUMS32 MA_TEN() "%10,%11,%12,%13,%14,%15"
+#define MA_SUMS64 MA_TEN() MA_TEN(1) MA_TEN(2) "%30,%31"
+#define MA_SIXTY MA_TEN() MA_TEN(1) MA_TEN(2) MA_TEN(3) MA_TEN(4) MA_TEN(5)
+#define MA_SUMS128 MA_SIXTY "%60,%61,%62,%63"
+#define MA_SUMS256                                            \
+  MA_SIXTY MA_TEN(6) MA_TEN(7) MA_TEN(8) MA_TEN(9) MA_TEN(10) \
+      MA_TEN(11) "%120,%121,%122,%123,%124,%125,%126,%127"
 #define MA_WGMMA_AS(type, n, add, operands, ...)                                                \
   asm volatile("{.reg .pred p; setp.ne.b32 p, " add ", 0; wgmma.mma_async.sync.aligned.m64n" #n \
-               "k16.f32." type "." type " " operands ";}"                                       \
-               : MA_D##n                                                                        \
+               "k16.f32." type "." type " {" MA_SUMS##n "}, " operands ";}"                     \
+               : MA_D##n(0)                                                                     \
                : __VA_ARGS__)
-#define MA_WGMMA(...)                        \
-  if constexpr (std::is_same_v<T, __half>) { \
-    MA_WGMMA_AS("f16", __VA_ARGS__);         \
-  } else {                                   \
-    MA_WGMMA_AS("bf16", __VA_ARGS__);        \
+#define MA_WGMMA(n, ...)                                    \
+  if constexpr (kWidth == n && std::is_same_v<T, __half>) { \
+    MA_WGMMA_AS("f16", n, __VA_ARGS__);                     \
+  } else if constexpr (kWidth == n) {                       \
+    MA_WGMMA_AS("bf16", n, __VA_ARGS__);                    \
   }
 
-  // d += a b
-  template <class T, int kWidth>
+  // d += a b^T, or d += a b if kTransposed
+  template <class T, int kWidth, bool kTransposed>
   static MA_DEVICE void multiply(float (*d)[4], const uint32_t (&a)[4], uint64_t b) {
-    if constexpr (kWidth == 64) {
-      MA_WGMMA(64, "%37", "{" MA_FIRST32 "}, {%32,%33,%34,%35}, %36, p, 1, 1, 1", "r"(a[0]), "r"(a[1]),
-               "r"(a[2]), "r"(a[3]), "l"(b), "r"(1))
-    } else {
-      MA_WGMMA(32, "%21", "{" MA_FIRST16 "}, {%16,%17,%18,%19}, %20, p, 1, 1, 1", "r"(a[0]), "r"(a[1]),
-               "r"(a[2]), "r"(a[3]), "l"(b), "r"(1))
-    }
+    static_assert(kWidth == 32 || kWidth == 64 || kWidth == 128 || kWidth == 256);
+#define MA_INPUTS "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(int{kTransposed})
+    MA_WGMMA(32, "1", "{%16,%17,%18,%19}, %20, p, 1, 1, %21", MA_INPUTS)
+    MA_WGMMA(64, "1", "{%32,%33,%34,%35}, %36, p, 1, 1, %37", MA_INPUTS)
+    MA_WGMMA(128, "1", "{%64,%65,%66,%67}, %68, p, 1, 1, %69", MA_INPUTS)
+    MA_WGMMA(256, "1", "{%128,%129,%130,%131}, %132, p, 1, 1, %133", MA_INPUTS)
   }
 
   // d = a b^T, or d += a b^T
   template <class T, int kWidth>
   static MA_DEVICE void multiply(float (*d)[4], uint64_t a, uint64_t b, int add) {
-    if constexpr (kWidth == 64) {
-      MA_WGMMA(64, "%34", "{" MA_FIRST32 "}, %32, %33, p, 1, 1, 0, 0", "l"(a), "l"(b), "r"(add))
-    } else {
-      MA_WGMMA(32, "%18", "{" MA_FIRST16 "}, %16, %17, p, 1, 1, 0, 0", "l"(a), "l"(b), "r"(add))
-    }
+    static_assert(kWidth == 32 || kWidth == 64 || kWidth == 128);
+    MA_WGMMA(32, "%18", "%16, %17, p, 1, 1, 0, 0", "l"(a), "l"(b), "r"(add))
+    MA_WGMMA(64, "%34", "%32, %33, p, 1, 1, 0, 0", "l"(a), "l"(b), "r"(add))
+    MA_WGMMA(128, "%66", "%64, %65, p, 1, 1, 0, 0", "l"(a), "l"(b), "r"(add))
   }
-#undef MA_WGMMA
-#undef MA_WGMMA_AS
-#undef MA_FIRST32
-#undef MA_FIRST16
-#undef MA_D64
-#undef MA_D32
-#undef MA_D4
 
   static MA_DEVICE void begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
   static MA_DEVICE void commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
@@ -308,23 +348,17 @@ struct GroupProducts {
 
   template <int kCount, class Source, class T, int kDim, int kRows>
   static MA_DEVICE void dot(Fragment<kCount>& s, const Owned<Source>& a, Tile<T, kDim, kRows> b) {
-    constexpr int kWidth = kCount < 64 ? 32 : 64;
     begin();
 #pragma unroll
     for (int k = 0; k < kDim / 16; ++k) {
-#pragma unroll
-      for (int n = 0; n < kCount; n += kWidth) {
-        const uint64_t right = describe(b, k / 4 * b.kBlockBytes + k % 4 * 32 + n * b.kRowBytes);
-        multiply<T, kWidth>(s.x + n / 8, describe(a.tile, k / 4 * Source::kBlockBytes + k % 4 * 32), right,
-                            k > 0);
-      }
+      multiply<T, kCount>(s.x, describe(a.tile, k / 4 * Source::kBlockBytes + k % 4 * 32),
+                          describe(b, k / 4 * b.kBlockBytes + k % 4 * 32), k > 0);
     }
     commit();
   }
 
   template <int kColumns, int kCount, class T, int kDim, int kRows>
   static MA_DEVICE void gather(Fragment<kColumns>& s, Fragment<kCount>& p, Tile<T, kDim, kRows> b) {
-    constexpr int kWidth = kColumns < 64 ? 32 : 64;
     uint32_t left[kCount / 16][4];
 #pragma unroll
     for (int k = 0; k < kCount / 16; ++k) {
@@ -334,11 +368,8 @@ struct GroupProducts {
     pin(s);
     begin();
 #pragma unroll
-    for (int k = 0; k < kCount / 16; ++k) {
-#pragma unroll
-      for (int n = 0; n < kColumns; n += kWidth)
-        multiply<T, kWidth>(s.x + n / 8, left[k], describe(b, n / 64 * b.kBlockBytes + 16 * k * b.kRowBytes));
-    }
+    for (int k = 0; k < kCount / 16; ++k)
+      multiply<T, kColumns, true>(s.x, left[k], describe<true>(b, 16 * k * b.kRowBytes));
     commit();
   }
 };

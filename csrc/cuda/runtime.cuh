@@ -31,6 +31,20 @@ MA_DEVICE T* advance(T* base, uint32_t count, uint32_t size) {
   return base;
 }
 
+// A kernel that Queue::launch_early started calls this before it touches memory.
+MA_DEVICE void wait_for_earlier_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets such a kernel take its place even before this one's thread blocks end.
+MA_DEVICE void admit_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // One call's device and stream. The device is current for as long as this lives.
 class Queue {
  public:
@@ -65,6 +79,11 @@ class Queue {
     return static_cast<T*>(execution_.workspace(count * sizeof(T)));
   }
 
+  template <class T>
+  void clear(T* value) const {
+    CUDA_CHECK(cudaMemsetAsync(value, 0, sizeof(T), static_cast<cudaStream_t>(execution_.stream)));
+  }
+
   template <class... Parameters, class... Arguments>
   void launch(void (*kernel)(Parameters...), dim3 grid, int threads, int shared_bytes,
               const Arguments&... arguments) const {
@@ -73,8 +92,7 @@ class Queue {
     CUDA_CHECK(cudaGetLastError());
   }
 
-  // Lets the kernel start while the one before it drains. On Hopper and later, it must run
-  // `griddepcontrol.wait` before it touches memory.
+  // Lets the kernel start while the one before it drains. It must have been built for Hopper or later.
   template <class... Arguments>
   void launch_early(void (*kernel)(Arguments...), dim3 grid, int threads, int shared_bytes,
                     const Arguments&... arguments) const {

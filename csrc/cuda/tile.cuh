@@ -17,11 +17,16 @@ namespace ma_core::cuda {
 MA_DEVICE int lane_id() { return threadIdx.x % 32; }
 MA_DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-// Starts a copy to shared memory. If not `valid`, it reads nothing and writes zeros.
-template <int kBytes>
+// Starts a copy to shared memory. If not `valid`, it reads nothing and writes zeros. With kNeighbours, the L2
+// cache also fetches the 256 bytes around it.
+template <int kBytes, bool kNeighbours = false>
 MA_DEVICE void copy_async(uint32_t to, const void* from, bool valid) {
   const int size = valid ? kBytes : 0;
-  if constexpr (kBytes == 16) {
+  if constexpr (kNeighbours) {
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(size),
+                 "n"(kBytes)
+                 : "memory");
+  } else if constexpr (kBytes == 16) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(size) : "memory");
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(size), "n"(kBytes)
@@ -67,7 +72,8 @@ struct Rows {
 };
 
 // The thread block starts copying the same rows of several operands to consecutive tiles. Up to the next
-// multiple of kGrain, it writes zeros for the rest.
+// multiple of kGrain, it writes zeros for the rest. Thread blocks of one warp, which decode narrow heads,
+// also prefetch the neighbouring heads into the L2 cache.
 template <int kThreads, int kGrain, class T, int kDim, int kRows, class... Operands>
 MA_DEVICE void fill(Tile<T, kDim, kRows> tile, Rows rows, const Operands&... operands) {
   constexpr int kChunks = tile.kRowChunks, kSweep = kThreads / kChunks,
@@ -87,9 +93,9 @@ MA_DEVICE void fill(Tile<T, kDim, kRows> tile, Rows rows, const Operands&... ope
       for (int n = 0; n < sizeof...(Operands); sources[n] += steps[n], ++n) {
 #pragma unroll
         for (int block = 0; block < kBlocks; ++block) {
-          copy_async<16>(to + (n * kBlocks + block) * tile.kBlockBytes + r * tile.kRowBytes,
-                         sources[n] + block * tile.kRowBytes,
-                         r + row < left && block * kChunks + chunk < chunks[n]);
+          copy_async<16, kThreads == 32>(to + (n * kBlocks + block) * tile.kBlockBytes + r * tile.kRowBytes,
+                                         sources[n] + block * tile.kRowBytes,
+                                         r + row < left && block * kChunks + chunk < chunks[n]);
         }
       }
     }

@@ -118,6 +118,19 @@ def test_rows_of_extreme_scores_among_ordinary_ones(pattern, dim):
     assert_same({name: actual[name] for name in ("out", "dq", "dv")}, expected, exact=False)
 
 
+@pytest.mark.parametrize("reach", [255, 256, 257, 300])
+@pytest.mark.parametrize("start", [511, 512, 513, 767, 768])
+def test_a_segments_start_is_found_from_as_far_as_a_window_reaches(reach, start):
+    q, k, v, grad = CUDA.randn(4, 1, 1400, 1, 16)
+    pattern, segments = mt.Window(reach, reach), (torch.arange(1400, device="cuda") >= start).long()
+    parts = [
+        with_gradients(CUDA, q[:, rows], k[:, rows], v[:, rows], pattern, grad=grad[:, rows])
+        for rows in (slice(start), slice(start, None))
+    ]
+    apart = {name: torch.cat([part[name] for part in parts], 1) for name in parts[0]}
+    assert_same(with_gradients(CUDA, q, k, v, pattern, grad=grad, segments=segments), apart, exact=False)
+
+
 @pytest.mark.heavy
 def test_a_sequence_beyond_the_grid_limit():
     """Each of two long segments starts as it would alone."""
