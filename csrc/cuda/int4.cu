@@ -7,13 +7,16 @@ namespace {
 
 using namespace four_bit;
 
-// Large tiles are more efficient, but leave multiprocessors idle or rows of a tile empty sooner.
-bool large_tiles_pay(const Job& job, int processors) {
-  const auto waves = [&](int tokens, int rows, int resident) {
+// How many tokens a tile should have on Hopper. Large tiles are more efficient, but leave multiprocessors
+// idle or rows of a tile empty sooner.
+int best_tile(const Job& job, int processors) {
+  const auto time = [&](int tokens, int resident, int of_a_wave) {
     const int64_t batches = std::max(ceil_div(job.rows, tokens) + job.experts / 2, job.experts);
-    return (batches * ceil_div(job.outputs, rows) - 1) / (resident * processors) + 1;
+    return ((batches * ceil_div(job.outputs, 128) - 1) / (resident * processors) + 1) * of_a_wave;
   };
-  return 4 * waves(128, 256, 1) < 3 * waves(64, 128, 2);
+  const int64_t small = time(64, 2, 38), medium = time(128, 1, 25), large = time(256, 1, 44);
+  if (small <= std::min(medium, large)) return 64;
+  return medium < large ? 128 : 256;
 }
 
 }  // namespace
@@ -28,6 +31,8 @@ std::string int4_product(const Int4Problem& p, int device, const Execution& exec
   const bool narrow = regular && p.dtype != DType::Float32;
   const bool hopper = narrow && kBuiltForHopper && queue.capability() == 90;
   const int tokens = ceil_div(p.rows, p.experts);  // of the average expert
+  const bool pipes = hopper && p.width > 0 && int64_t{p.experts} * p.outputs <= INT32_MAX;
+  const int tile = pipes && tokens > 64 ? best_tile(job, queue.processors()) : 0;
 
   const auto chosen = [&](const char* name, bool can_run, bool suits) {
     return can_run && (wanted.empty() ? suits : wanted == name) ? name : nullptr;
@@ -38,12 +43,14 @@ std::string int4_product(const Int4Problem& p, int device, const Execution& exec
     launch_hopper_streaming(job, queue);
   } else if ((name = chosen("streaming", narrow, tokens <= 16))) {
     launch_streaming(job, p.rows <= 8 || (p.experts > 1 && tokens <= 5) ? 8 : 16, queue);
-  } else if ((name = chosen("hopper-large", hopper, hopper && large_tiles_pay(job, queue.processors())))) {
-    launch_tiled(job, TileShape::HopperLarge, queue);
+  } else if ((name = chosen("hopper-large", pipes, tile == 256))) {
+    launch_piped(job, 256, queue);
+  } else if ((name = chosen("hopper-medium", pipes, tile == 128))) {
+    launch_piped(job, 128, queue);
   } else if ((name = chosen("hopper-small", hopper, true))) {
-    launch_tiled(job, TileShape::HopperSmall, queue);
+    launch_tiled(job, true, queue);
   } else if ((name = chosen("tiled", narrow, true))) {
-    launch_tiled(job, TileShape::Portable, queue);
+    launch_tiled(job, false, queue);
   } else if ((name = chosen("streaming-fp32", regular && !narrow, tokens <= 32))) {
     launch_streaming_fp32(job, queue);
   } else {

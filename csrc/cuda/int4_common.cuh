@@ -31,8 +31,7 @@ MA_DEVICE int clamped(Integers numbers, int index, int most) {
 // Each expert's run is cut into batches of kTokens, and the batches of all experts are numbered in turn. The
 // host does not know the runs, so it launches as many as there can be; the spare ones get no tokens.
 template <int kTokens>
-MA_DEVICE Share find_share(const Job& job) {
-  uint32_t batch = blockIdx.x;
+MA_DEVICE Share find_share(const Job& job, uint32_t batch = blockIdx.x) {
   const int strip = job.strips.peel(batch);
   if (!job.counts.data) {
     const int first = batch * kTokens;
@@ -100,27 +99,61 @@ struct Decoder {
   }
 };
 
+// Decodes one half of 128 columns of a warp's 16 rows, as left factors. `decoder(i, column)` is that of a
+// thread's row i. Of each four bytes of a row, lane % 4 picks the one that the tensor cores expect from it.
+template <bool kScaled, int kRows, class Decoders>
+MA_DEVICE void decode_half(uint32_t (&left)[4][4], Tile<uint8_t, 64, kRows> codes, int half,
+                           Decoders decoder) {
+#pragma unroll
+  for (int n = 0; n < 4; ++n) {
+    const int piece = 2 * half + n / 2, i = n % 2;
+    const uint4 v = *reinterpret_cast<const uint4*>(codes.data + codes.offset(8 * i + lane_id() / 4, piece));
+    const uint32_t words[] = {v.x, v.y, v.z, v.w};
+    const auto own = decoder(i, 32 * piece);
+#pragma unroll
+    for (int word = 0; word < 4; ++word) {
+      const uint32_t byte = __byte_perm(words[word], 0, 0x4440 + threadIdx.x % 4);
+      left[n / 2 * 2 + word / 2][word % 2 * 2 + i] = own.template decode<kScaled>(byte * 0x1001);
+    }
+  }
+}
+
+// sums += left x^T, for 64 columns of a tile. It returns once the product before it has ended.
+template <class T, int kTokens, int kColumns>
+MA_DEVICE void start_product(Fragment<kTokens>& sums, uint32_t (&left)[4][4], Tile<T, kColumns, kTokens> x) {
+#pragma unroll
+  for (uint32_t (&a)[4] : left) asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3]));
+  GroupProducts::begin();
+#pragma unroll
+  for (int k = 0; k < 4; ++k)
+    GroupProducts::multiply<T, kTokens, false>(sums.x, left[k], GroupProducts::describe(x, 32 * k));
+  GroupProducts::commit();
+  GroupProducts::wait<1>();
+}
+
 // The decoders of 32 neighbouring groups for each of a thread block's rows, in shared memory. Fetched one at
 // a time where they are needed, they would take as many memory transactions as the weights.
 template <class T, int kRows>
 struct GroupTable {
   uint32_t entries[kRows][32];
 
-  // Every thread calls this before each step over the columns. Steps are of a power of two, at most 1024.
+  // The kWarps warps that share the table call this before each step over the columns. Steps are of a power
+  // of two, at most 1024.
   template <int kWarps, int kInFlight>
   MA_DEVICE void reach(int column, const Job& job, int64_t first_row, int rows) {
     if (column & ((32 << job.group_shift) - 1)) return;
-    if (column > 0) __syncthreads();
+    const auto meet = [] { kWarps == 1 ? __syncwarp() : __syncthreads(); };
+    if (column > 0 || kWarps == 1) meet();
     const int64_t first =
         first_row * job.groups + min((column >> job.group_shift) + lane_id(), job.groups - 1);
 #pragma unroll kInFlight
     for (int n = 0; n < kRows; n += kWarps) {
-      const int row = n + threadIdx.x / 32;
+      const int row = n + (kWarps == 1 ? 0 : threadIdx.x / 32);
       const int64_t group = first + int64_t{min(row, rows - 1)} * job.groups;
       entries[row][lane_id() ^ row % 8 * 4] =
           pack_pair<T>(Decoder<T>::kBase + __ldg(job.zero_points + group), __ldg(job.scales + group));
     }
-    __syncthreads();
+    meet();
   }
 
   // For row `base + lane / 4`, where `base` is a multiple of 8.
@@ -143,8 +176,8 @@ void specialise(const Job& job, Run run) {
 void launch_streaming(const Job& job, int tokens, const Queue& queue);
 void launch_hopper_streaming(const Job& job, const Queue& queue);
 void launch_streaming_fp32(const Job& job, const Queue& queue);
-enum class TileShape { Portable, HopperSmall, HopperLarge };
-void launch_tiled(const Job& job, TileShape shape, const Queue& queue);
+void launch_tiled(const Job& job, bool hopper, const Queue& queue);
+void launch_piped(const Job& job, int tokens, const Queue& queue);
 void launch_general(const Job& job, const Queue& queue);
 
 }  // namespace ma_core::cuda::four_bit

@@ -38,37 +38,6 @@ struct Shape {
   };
 };
 
-#define MA_D4(n) "+f"(d.x[n][0]), "+f"(d.x[n][1]), "+f"(d.x[n][2]), "+f"(d.x[n][3])
-#define MA_D32(n) \
-  MA_D4(n), MA_D4(n + 1), MA_D4(n + 2), MA_D4(n + 3), MA_D4(n + 4), MA_D4(n + 5), MA_D4(n + 6), MA_D4(n + 7)
-#define MA_FIRST32                                         \
-  "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15," \
-  "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
-#define MA_FIRST64                                                    \
-  MA_FIRST32                                                          \
-  ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47," \
-  "%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
-#define MA_WGMMA_AS(type, n, operands, ...)                                                                 \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " " operands ", 1, 1, 1, 0;" \
-               : __VA_ARGS__                                                                                \
-               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b))
-#define MA_WGMMA(...)                        \
-  if constexpr (std::is_same_v<T, __half>) { \
-    MA_WGMMA_AS("f16", __VA_ARGS__);         \
-  } else {                                   \
-    MA_WGMMA_AS("bf16", __VA_ARGS__);        \
-  }
-
-// d += a b^T, by four warps.
-template <class T, int kTokens>
-MA_DEVICE void group_multiply(Fragment<kTokens>& d, const uint32_t (&a)[4], uint64_t b) {
-  if constexpr (kTokens == 128) {
-    MA_WGMMA(128, "{" MA_FIRST64 "}, {%64,%65,%66,%67}, %68", MA_D32(0), MA_D32(8))
-  } else {
-    MA_WGMMA(64, "{" MA_FIRST32 "}, {%32,%33,%34,%35}, %36", MA_D32(0))
-  }
-}
-
 template <class S>
 class Block {
   using T = typename S::T;
@@ -147,23 +116,11 @@ class Block {
     return *reinterpret_cast<typename S::Groups*>(shared_ + S::kStages * S::kStageBytes);
   }
 
-  // Of each four bytes of a row, lane % 4 picks the one that the tensor cores expect from it.
   MA_DEVICE void decode(uint32_t (&left)[4][4], const Stage& stage, int half, int tile) {
-#pragma unroll
-    for (int n = 0; n < 4; ++n) {
-      const int piece = 2 * half + n / 2, i = n % 2;
-      const uint4 v =
-          *reinterpret_cast<const uint4*>(stage.codes.data + stage.codes.offset(row(tile, i), piece));
-      const uint32_t words[] = {v.x, v.y, v.z, v.w};
-      if constexpr (S::kGrouped)
-        decoders_[tile][i] = groups().decoder(row(tile, i) & ~7, stage.chunk + 32 * piece, job_);
-#pragma unroll
-      for (int word = 0; word < 4; ++word) {
-        const uint32_t byte = __byte_perm(words[word], 0, 0x4440 + threadIdx.x % 4);
-        left[n / 2 * 2 + word / 2][word % 2 * 2 + i] =
-            decoders_[tile][i].template decode<S::kGrouped>(byte * 0x1001);
-      }
-    }
+    decode_half<S::kGrouped>(left, stage.codes.from(row(tile, 0) & ~15), half, [&](int i, int column) {
+      return S::kGrouped ? groups().decoder(row(tile, i) & ~7, stage.chunk + column, job_)
+                         : decoders_[tile][i];
+    });
   }
 
   MA_DEVICE void multiply(const Stage& stage, int half) {
@@ -172,16 +129,7 @@ class Block {
 #pragma unroll
       for (int tile = 0; tile < S::kTiles; ++tile) {
         decode(left[tile], stage, half, tile);
-#pragma unroll
-        for (uint32_t (&a)[4] : left[tile]) asm volatile("" : "+r"(a[0]), "+r"(a[1]), "+r"(a[2]), "+r"(a[3]));
-        GroupProducts::begin();
-#pragma unroll
-        for (int k = 0; k < 4; ++k) {
-          group_multiply<T>(sums_[tile], left[tile][k],
-                            GroupProducts::describe(stage.x, half * stage.x.kBlockBytes + 32 * k));
-        }
-        GroupProducts::commit();
-        GroupProducts::wait<1>();
+        start_product(sums_[tile], left[tile], stage.x.from(0, 64 * half));
       }
     } else {
 #pragma unroll
@@ -245,8 +193,7 @@ class Block {
 };
 
 template <class S>
-__global__ void __launch_bounds__(S::kThreads, S::kTokens == 64 ? 2 : 1)
-    tiled_kernel(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(S::kThreads, 2) tiled_kernel(const __grid_constant__ Job job) {
 #ifndef __CUDA_ARCH_FEAT_SM90_ALL
   if constexpr (S::kHopper) {
     __trap();
@@ -266,13 +213,12 @@ void run(const Job& job, const Queue& queue) {
 
 }  // namespace tiled
 
-void launch_tiled(const Job& job, TileShape shape, const Queue& queue) {
+void launch_tiled(const Job& job, bool hopper, const Queue& queue) {
   using namespace tiled;
   specialise(job, [&](auto type, auto grouped) {
     using T = decltype(type);
     constexpr bool kGrouped = decltype(grouped)::value;
-    if (shape == TileShape::HopperLarge) return run<Shape<T, kGrouped, true, 16, 1, 128>>(job, queue);
-    if (shape == TileShape::HopperSmall) return run<Shape<T, kGrouped, true, 8, 1, 64>>(job, queue);
+    if (hopper) return run<Shape<T, kGrouped, true, 8, 1, 64>>(job, queue);
     run<Shape<T, kGrouped, false, 4, 2, 64>>(job, queue);
   });
 }

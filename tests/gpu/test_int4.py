@@ -22,7 +22,7 @@ from ma_transformer.blocks.int4.product import run_kernel
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
-HALF_KERNELS = ["hopper-streaming", "streaming", "tiled", "hopper-small", "hopper-large"]
+HALF_KERNELS = ["hopper-streaming", "streaming", "tiled", "hopper-small", "hopper-medium", "hopper-large"]
 KERNELS = [(kernel, dtype) for kernel in HALF_KERNELS for dtype in (torch.bfloat16, torch.float16)]
 KERNELS += [("streaming-fp32", torch.float32)]
 each_kernel = pytest.mark.parametrize(
@@ -33,6 +33,8 @@ LARGE = [(3, outputs, 64, None) for outputs in (2500, 6001, 8000, 10500, 12600, 
 LARGE += [(12, 150, 8320, 128), (9, 14336, 128, 32)]
 # Wide enough that every slab is refilled, for some teams once more than for others.
 LARGE += [(16, 150, 8384, None), (1, 130, 4288, None), (9, 300, 2112, None), (12, 1700, 4096, None)]
+# More tiles than thread blocks, so that each takes several, and more groups than a table holds.
+MANY_TILES = [(600, 12003, 160, None), ([300, 0, 1, 520], 6000, 256, 64), (257, 130, 4352, 128)]
 
 
 def require(kernel):
@@ -50,6 +52,8 @@ def test_kernel(kernel, dtype):
     cases = ALIGNED
     if kernel == "hopper-streaming":
         cases = [case for case in ALIGNED + LARGE if case[0] in range(17) and case[2] % 64 == 0]
+    elif kernel.startswith("hopper"):
+        cases = ALIGNED + MANY_TILES
     check_table(cases, dtype, "cuda", kernel=kernel)
     assert last_int4_kernel() == kernel
 
