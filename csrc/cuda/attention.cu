@@ -190,7 +190,7 @@ void attention_forward(const AttentionProblem& p, const AttentionOutputs& output
   fold_groups(p, lowered, a);
   if (should_slide(false, p, lowered, a, queue)) {
     a.result = out.in_pass(0);
-    launch_slide(p.q.dtype, a, {}, nullptr, queue);
+    launch_slide(false, p.q.dtype, a, {}, false, queue);
     return;
   }
   for (size_t n = 0; n < passes; ++n) {
@@ -220,7 +220,7 @@ void attention_backward(const AttentionProblem& p, const AttentionOutputs& outpu
   };
   if (should_slide(true, p, transposed, a, queue)) {
     a.tables = tables.transposed, a.result = grad_k.in_pass(0), a.second_result = grad_v.in_pass(0);
-    const int shares = launch_slide(p.q.dtype, a, grad_q.in_pass(0), &gradients, queue);
+    const int shares = launch_slide(true, p.q.dtype, a, grad_q.in_pass(0), biased, queue);
     if (biased) sum_shares(shares, 1, false);
     return;
   }

@@ -6,7 +6,6 @@
 
 namespace ma_core {
 struct AttentionProblem;
-struct AttentionGradients;
 }  // namespace ma_core
 
 namespace ma_core::cuda {
@@ -132,9 +131,8 @@ void launch_grid(Kernel kernel, const Compiled& compiled, Arguments& arguments, 
 // faster. `a` holds its plan, which is transposed for the backward pass.
 bool slides(bool backward, const AttentionProblem& p, const Arguments& a, const Queue& queue);
 
-// With `gradients` it goes backward: `queries` is q's gradient, and it returns how many shares of the biases'
-// gradients each head wrote.
-int launch_slide(DType dtype, Arguments& a, const Result& queries, const AttentionGradients* gradients,
+// Going backward, `queries` is q's gradient. With `share_bias`, it returns how many shares each head wrote.
+int launch_slide(bool backward, DType dtype, Arguments& a, const Result& queries, bool share_bias,
                  const Queue& queue);
 
 // Whether the kernels of attention_piped.cuh can do a pass, and do it faster.

@@ -128,7 +128,7 @@ class Feeder : Route<S> {
     uint32_t next = blockIdx.x;
     for (int idle = 0; idle < (S::kRetries ? S::kOwnSlots : 1);) {
       own_ = this->own_ring_.next();
-      own_.claim();
+      own_.claim(/*fenced=*/!S::kWide);
       const bool again = S::kRetries && __any_sync(kWholeWarp, S::memory().failed[own_.index]);
       if (again) piece = S::memory().pieces[own_.index], piece.task = Task::Again;
       while (!again && next < job_.pieces && !decode(next)) next = after(next);
@@ -190,7 +190,7 @@ class Feeder : Route<S> {
 #pragma unroll
     for (int which = 0; which < 2; which += S::kTilesInSlot) {
       const Slot slot = this->other_ring_.next();
-      slot.claim();
+      slot.claim(/*fenced=*/!S::kWide);
       if (S::kTransposed && which == 0) fetch_statistics(slot, head, first, count);
       if (!elected()) continue;
       slot.expect(S::kTilesInSlot * padded * S::kDim * sizeof(typename S::T));
@@ -286,7 +286,6 @@ class Pipe : public Route<S> {
       } else if (__any_sync(kWholeWarp, piece.task == Task::Again)) {
         work(std::false_type{}, failed >> 2 * S::kOwnSlots);
       }
-      if (!S::kWide) GroupProducts::publish_copies();
       if (!kFreesEarly) own_.release();
     }
   }

@@ -73,11 +73,9 @@ bool slides(bool backward, const AttentionProblem& p, const Arguments& a, const 
          sequences * steps >= queue.processors() * slide::kBackwardWarps * (tiles - 1);
 }
 
-int launch_slide(DType dtype, Arguments& a, const Result& queries, const AttentionGradients* gradients,
+int launch_slide(bool backward, DType dtype, Arguments& a, const Result& queries, bool share_bias,
                  const Queue& queue) {
   using namespace slide;
-  const bool backward = gradients;
-  const bool share_slopes = backward && gradients->slopes.given();
   const Term& band = a.plan.terms[0];
   auto chooser = dtype == DType::Float16 ? choose<__half, Bias::None> : choose<__nv_bfloat16, Bias::None>;
   if (a.slopes) chooser = choose<__nv_bfloat16, Bias::Slopes>;
@@ -88,8 +86,8 @@ int launch_slide(DType dtype, Arguments& a, const Result& queries, const Attenti
   const int count =
       count_runs(steps, backward ? c.tiles - 1 : 2, sequences, queue.processors() * c.resident * c.warps);
   const Runs runs{Divisor::of(a.heads), Divisor::of(count), ceil_div(steps, count),
-                  static_cast<uint32_t>(sequences * count), share_slopes};
-  if (share_slopes || (backward && gradients->decay.given())) a.bias_shares = queue.take<float2>(runs.warps);
+                  static_cast<uint32_t>(sequences * count)};
+  if (share_bias) a.bias_shares = queue.take<float2>(runs.warps);
   CUDA_CHECK(cudaFuncSetAttribute(c.function, cudaFuncAttributeMaxDynamicSharedMemorySize, c.bytes));
   queue.launch_early(c.function, ceil_div(runs.warps, c.warps), 32 * c.warps, c.bytes, a, runs, queries);
   return a.batch * count;

@@ -20,8 +20,7 @@ enum class Bias { None, Slopes, SlopesAndDecay };
 
 // The clocks of a tile, each cut in two, so that one load brings what two neighbours' ages mostly need.
 struct Clocks {
-  float4 pairs[8];  // middle and low parts
-  float2 rest[16];
+  float4 pairs[8], rest[8];  // of two rows each: the middle and low parts, and the high parts and notes
 };
 
 // The grid's warps are heads, by runs, by the batch.
@@ -29,7 +28,6 @@ struct Runs {
   Divisor heads, count;
   int steps;  // of each run
   uint32_t warps;
-  bool share_slopes;  // their gradient is wanted
 };
 
 // A thread block has kWarps warps, and kResident should fit on a multiprocessor.
@@ -57,15 +55,6 @@ MA_DEVICE auto bits_before(int column) {
   using Bits = std::conditional_t<kTiles <= 7, uint32_t, uint64_t>;
   const int own = lesser(greater(column - quad_column(), 0), 16 * kTiles);
   return (Bits{1} << (own / 8 * 2 + lesser(own % 8, 2))) - 1;
-}
-
-// Calls `work` with a condition that the whole warp shares as a type, which is false unless kPossible.
-template <bool kPossible, class Work>
-MA_DEVICE void either(bool condition, Work work) {
-  if constexpr (kPossible) {
-    if (condition) return work(std::true_type{});
-  }
-  work(std::false_type{});
 }
 
 // A tile of 16 x 32 in registers, 16 columns at a time.
@@ -149,8 +138,8 @@ class Slider {
     const int from = other_row(step, 0), n = lane_id() / 4;
     for (int i = 0; i < 2 && S::kDecay; ++i)
       now_[i] = reinterpret_cast<const Clock*>(own + S::kOwnClocks)[n + 8 * i];
-    if constexpr (S::kDecay) {
-      const float high = clocks(S::kTiles - 1).rest[lane_id() % 16].x;
+    if constexpr (S::kDecay && !S::kBackward) {
+      const float high = reinterpret_cast<const float2*>(clocks(S::kTiles - 1).rest)[lane_id() % 16].x;
       alike_ = __all_sync(kWholeWarp, high == high_) ? alike_ + 1 : 0;
       high_ = __shfl_sync(kWholeWarp, high, 15);
     }
@@ -202,21 +191,19 @@ class Slider {
     return fabsf(static_cast<float>(origin_ + quad_column() - lane_id() / 4) + (column - 8 * i));
   }
 
-  // Whether all clocks in reach have the same high part, which changes about every five hours. An age then
-  // takes fewer sums, and has the same bits.
-  MA_DEVICE bool same_high() const { return alike_ >= S::kTiles; }
-
-  // In nanoseconds.
-  template <bool kSameHigh>
+  // In nanoseconds. The clocks' high part changes about every five hours. Where it is the same, an age takes
+  // fewer sums and has the same bits. Going backward, the registers have no room for that second way.
+  template <bool kSameHigh = false>
   MA_DEVICE float age(int i, int column) const {
     const Clocks& tile = clocks(column / 16);
-    const float4 pair = tile.pairs[column % 16 / 2 + lane_id() % 4];
+    const int n = column % 16 / 2 + lane_id() % 4;
+    const float4 pair = tile.pairs[n], rest = tile.rest[n];
     float middle = now_[i].middle - (column % 2 ? pair.z : pair.x);
-    if (!kSameHigh) middle += now_[i].high - tile.rest[column % 16 + quad_column()].x;
+    if (!kSameHigh) middle += now_[i].high - (column % 2 ? rest.z : rest.x);
     return fabsf(middle + (now_[i].low - (column % 2 ? pair.w : pair.y)));
   }
 
-  template <bool kSameHigh>
+  template <bool kSameHigh = false>
   MA_DEVICE float biased(float score, int i, int column) const {
     if constexpr (S::kSlopes) score = fmaf(-slope_, distance(i, column), score);
     if constexpr (S::kDecay) score = fmaf(-decay_, age<kSameHigh>(i, column), score);
@@ -227,9 +214,11 @@ class Slider {
   // first tile and the last.
   MA_DEVICE void adjust(Fragment<16 * S::kTiles>& s) const {
     const auto inner = [](int column) { return column >= 16 && column < 16 * (S::kTiles - 1); };
-    either<S::kDecay>(same_high(), [&](auto same) {
-      s.each([&](float& x, int i, int c) { x = biased<same.value>(x, i, c); });
-    });
+    if (S::kDecay && alike_ >= S::kTiles) {
+      s.each([&](float& x, int i, int c) { x = biased<true>(x, i, c); });
+    } else {
+      s.each([&](float& x, int i, int c) { x = biased(x, i, c); });
+    }
     s.each([&](float& x, int i, int c) {
       if (!inner(c) && !sees(i, c)) x = -INFINITY;
     });
@@ -443,41 +432,38 @@ MA_DEVICE void backward(const Arguments& a, const Runs& runs, const Result& quer
 
     Fragment<32> grad_k{}, grad_v{};
     float2 share{0, 0};
-    either<S::kDecay>(slider.same_high() && !runs.share_slopes, [&](auto shortened) {
-      constexpr bool kShort = shortened.value;
 #pragma unroll
-      for (int n = 0; n < S::kTiles; ++n) {
-        Fragment<16> s, grad_scores;
-        dot<T>(s.x, k, slider.other(n, 0));
-        dot<T>(grad_scores.x, v, slider.other(n, 1));
-        const float4* pairs = reinterpret_cast<const float4*>(slider.statistics(n)) + lane_id() % 4;
-        const float4 statistics[2] = {pairs[0], pairs[4]};
-        s.each([&](float& x, int i, int c) {
-          const int column = 16 * n + c;
-          const float4 both = statistics[c / 8];
-          x = fast_exp2((slider.template biased<kShort>(x, i, column) - (c % 2 ? both.z : both.x)) * rate);
-          if (!slider.sees(i, column)) x = 0;
-          const float grad = grad_scores.at(i, c) = x * (grad_scores.at(i, c) - (c % 2 ? both.w : both.y));
-          if constexpr (S::kSlopes && !kShort) share.x -= grad * slider.distance(i, column);
-          if constexpr (S::kDecay) share.y -= grad * slider.template age<kShort>(i, column);
-        });
-        uint32_t weights[4], grads[4], transposed[4];
-        round_factor<T>(weights, s, 0), round_factor<T>(grads, grad_scores, 0);
-        for (int e = 0; e < 4; ++e)
-          asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
-              : "=r"(transposed[e])
-              : "r"(grads[e % 2 * 2 + e / 2]));
-        gather<T>(grad_v, weights, slider.template other<true>(n, 1));
-        gather<T>(grad_k, grads, slider.template other<true>(n, 0));
-        Fragment<32> sums = n < S::kTiles - 1 ? grad_q[n % (S::kTiles - 1)] : Fragment<32>{};
-        gather<T>(sums, transposed, keys);
-        if (n > 0) {
-          grad_q[n - 1] = sums;
-        } else {
-          slider.write(scaled(sums), queries, step < 0 ? -16 : slider.other_row(step, 0));
-        }
+    for (int n = 0; n < S::kTiles; ++n) {
+      Fragment<16> s, grad_scores;
+      dot<T>(s.x, k, slider.other(n, 0));
+      dot<T>(grad_scores.x, v, slider.other(n, 1));
+      const float4* pairs = reinterpret_cast<const float4*>(slider.statistics(n)) + lane_id() % 4;
+      const float4 statistics[2] = {pairs[0], pairs[4]};
+      s.each([&](float& x, int i, int c) {
+        const int column = 16 * n + c;
+        const float4 both = statistics[c / 8];
+        x = fast_exp2((slider.biased(x, i, column) - (c % 2 ? both.z : both.x)) * rate);
+        if (!slider.sees(i, column)) x = 0;
+        const float grad = grad_scores.at(i, c) = x * (grad_scores.at(i, c) - (c % 2 ? both.w : both.y));
+        if constexpr (S::kSlopes) share.x -= grad * slider.distance(i, column);
+        if constexpr (S::kDecay) share.y -= grad * slider.age(i, column);
+      });
+      uint32_t weights[4], grads[4], transposed[4];
+      round_factor<T>(weights, s, 0), round_factor<T>(grads, grad_scores, 0);
+      for (int e = 0; e < 4; ++e)
+        asm("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
+            : "=r"(transposed[e])
+            : "r"(grads[e % 2 * 2 + e / 2]));
+      gather<T>(grad_v, weights, slider.template other<true>(n, 1));
+      gather<T>(grad_k, grads, slider.template other<true>(n, 0));
+      Fragment<32> sums = n < S::kTiles - 1 ? grad_q[n % (S::kTiles - 1)] : Fragment<32>{};
+      gather<T>(sums, transposed, keys);
+      if (n > 0) {
+        grad_q[n - 1] = sums;
+      } else {
+        slider.write(scaled(sums), queries, step < 0 ? -16 : slider.other_row(step, 0));
       }
-    });
+    }
     if (step < 0) continue;
     slider.write(scaled(grad_k), a.result, slider.row(step));
     slider.write(grad_v, a.second_result, slider.row(step));

@@ -44,7 +44,7 @@ class Block {
   MA_DEVICE void feed() {
     each_tile([&](const Share& share) {
       const auto fetch = [&](Slot slot, auto& slots, const CUtensorMap& from, int column, int row) {
-        slot.claim();
+        slot.claim(/*fenced=*/&from == &sources_.codes);
         if (elected()) slot.expect(sizeof slots[0]), slot.copy(slots[slot.index], from, column, row);
       };
       for (int column = 0; column < job_.width; column += 128) {
@@ -86,13 +86,13 @@ class Block {
                                      return S::kGrouped ? groups.decoder(8 * i, start + column, job_)
                                                         : decoders[i];
                                    });
-          if (half) codes.release();
           const Slot x = x_.next();
           x.wait();
           start_product(sums, left, typename S::Tokens{memory().x[x.index]});
           if (half || start) before.release();
           before = x;
         }
+        codes.release();
       } while ((start += 128) < job_.width);
       GroupProducts::wait<0>(sums);
       before.release();

@@ -65,14 +65,17 @@ struct Slot {
   // For the warps that read it.
   MA_DEVICE void wait() const { wait_for_phase(barriers, parity); }
   MA_DEVICE void release() const {
-    __syncwarp();
-    if (lane_id() == 0)
-      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barriers + 8) : "memory");
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barriers + 8) : "memory");
   }
 
   // For the warp that fills it. One lane calls `expect` and `copy`, whose coordinates count 16 bits along a
   // row.
-  MA_DEVICE void claim() const { wait_for_phase(barriers + 8, parity ^ 1); }
+  // An arrival can overtake its warp's ordinary loads. If the slot saw any, a fence must keep the copy behind
+  // them.
+  MA_DEVICE void claim(bool fenced) const {
+    wait_for_phase(barriers + 8, parity ^ 1);
+    if (fenced) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
   MA_DEVICE void expect_own_copies() const {
     asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barriers) : "memory");
     __syncwarp();
@@ -110,7 +113,7 @@ class Ring {
   MA_DEVICE void prepare(int reading_warps) const {
     if (threadIdx.x >= 2 * kSlots) return;
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(first_ + 8 * threadIdx.x),
-                 "r"(threadIdx.x % 2 ? reading_warps : 1)
+                 "r"(threadIdx.x % 2 ? 32 * reading_warps : 1)
                  : "memory");
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }

@@ -65,19 +65,19 @@ def test_a_short_sequence_gets_the_bits_of_a_long_ones_start(before):
 
 @pytest.mark.parametrize("case", [CASES[8], CASES[20]], ids=str)
 def test_the_shorter_sums_of_ages_have_the_same_bits(case):
-    "They need a reach without a multiple of 2**44 nanoseconds and, going backward, no gradient of slopes."
+    "They are taken where no multiple of 2**44 nanoseconds lies in reach."
     (q, k, v, grad), options = on_device(case, torch.bfloat16, "cuda")
     q, k, v, grad = (torch.cat([x] * COPIES) for x in (q, k, v, grad))
-    times, slopes = (options["times"][0] % 2**28).sort().values, options["slopes"]
-    expected = with_gradients(
-        CUDA, q, k, v, case.pattern, grad=grad, times=times, slopes=slopes, decay=options["decay"]
+    times, rates = (
+        (options["times"][0] % 2**28).sort().values,
+        {name: options[name] for name in ("slopes", "decay")},
     )
-    del expected["dslopes"]
-    for origin in (0, 2**44 - int(times[150]), -int(times[16])):
-        leaves = [x.detach().requires_grad_() for x in (q, k, v, options["decay"])]
-        out = CUDA(*leaves[:3], case.pattern, times=times + origin, slopes=slopes, decay=leaves[3])
-        found = out, *torch.autograd.grad(out, leaves, grad)
-        assert_same(dict(zip(("out", "dq", "dk", "dv", "ddecay"), found, strict=True)), expected)
+    expected, *shifted = (
+        with_gradients(CUDA, q, k, v, case.pattern, grad=grad, times=times + origin, **rates)
+        for origin in (0, 2**44 - int(times[150]), -int(times[16]))
+    )
+    for found in shifted:
+        assert_same(found, expected)
 
 
 @pytest.mark.heavy
