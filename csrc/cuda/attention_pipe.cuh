@@ -77,6 +77,7 @@ class Route {
   MA_DEVICE void prepare() const {
     own_ring_.prepare(S::kWarps), other_ring_.prepare(S::kWarps);
     if (threadIdx.x < S::kOwnSlots) S::memory().failed[threadIdx.x] = 0;
+    if (threadIdx.x == 32) prefetch(job_.own[0]), prefetch(job_.other[0]), prefetch(job_.other[1]);
   }
 
  protected:
@@ -375,7 +376,7 @@ class Pipe : public Route<S> {
       const auto as_factor = [&](int k) { return tile.address(lane % 16, 2 * k + lane / 16); };
       each_chunk<T>(s, as_factor, tile.address(lane / 4, lane % 4), [&](int i, uint4 chunk) {
         if (has_row(i) && wanted >> i & 1 && lane % 4 * 8 < to.columns)
-          __stwb(reinterpret_cast<uint4*>(place(i)) + lane % 4, chunk);
+          write_chunk(place(i) + lane % 4 * 8, chunk);
       });
     }
   }

@@ -243,7 +243,7 @@ class Slider {
         [&](int i, uint4 chunk) {
           const int row = first_row + lane_id() / 4 + 8 * i;
           if (exists(row) && lane_id() % 4 * 8 < to.columns)
-            __stwb(reinterpret_cast<uint4*>(advance(base, row, width * sizeof(T))) + lane_id() % 4, chunk);
+            write_chunk(advance(base, row, width * sizeof(T)) + lane_id() % 4 * 8, chunk);
         });
   }
 

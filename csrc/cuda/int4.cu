@@ -32,7 +32,8 @@ std::string int4_product(const Int4Problem& p, int device, const Execution& exec
   const bool hopper = narrow && kBuiltForHopper && queue.capability() == 90;
   const int tokens = ceil_div(p.rows, p.experts);  // of the average expert
   const bool pipes = hopper && p.width > 0 && int64_t{p.experts} * p.outputs <= INT32_MAX;
-  const int tile = pipes && tokens > 64 ? best_tile(job, queue.processors()) : 0;
+  // The copy engine is slow to fill a tile with zeros, and few tokens mostly fit one small tile.
+  const int tile = pipes && p.rows > 64 && tokens >= 64 ? best_tile(job, queue.processors()) : 0;
 
   const auto chosen = [&](const char* name, bool can_run, bool suits) {
     return can_run && (wanted.empty() ? suits : wanted == name) ? name : nullptr;

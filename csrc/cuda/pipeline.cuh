@@ -50,6 +50,10 @@ MA_DEVICE bool elected() {
   return chosen;
 }
 
+MA_DEVICE void prefetch(const CUtensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 MA_DEVICE void wait_for_phase(uint32_t barrier, uint32_t parity) {
   asm volatile(
       "{.reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN;}" ::"r"(
@@ -62,24 +66,24 @@ MA_DEVICE void wait_for_phase(uint32_t barrier, uint32_t parity) {
 struct Slot {
   uint32_t barriers, index, parity;
 
-  // For the warps that read it.
+  // For every lane of the warps that read it.
   MA_DEVICE void wait() const { wait_for_phase(barriers, parity); }
   MA_DEVICE void release() const {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barriers + 8) : "memory");
   }
 
-  // For the warp that fills it. One lane calls `expect` and `copy`, whose coordinates count 16 bits along a
-  // row.
-  // An arrival can overtake its warp's ordinary loads. If the slot saw any, a fence must keep the copy behind
-  // them.
+  // For the warp that fills it. A release can overtake its warp's ordinary loads, so if the slot saw any, the
+  // next copy must be `fenced`.
   MA_DEVICE void claim(bool fenced) const {
     wait_for_phase(barriers + 8, parity ^ 1);
     if (fenced) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
   }
+  // The slot is not full until the lanes' `copy_async` calls have ended too.
   MA_DEVICE void expect_own_copies() const {
     asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(barriers) : "memory");
     __syncwarp();
   }
+  // One lane calls the rest. Along a row, coordinates count 16 bits.
   MA_DEVICE void expect(uint32_t bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barriers), "r"(bytes)
                  : "memory");

@@ -152,6 +152,12 @@ MA_DEVICE void trade(uint32_t& a, uint32_t& b, int bit) {
   b = upper ? b : received;
 }
 
+MA_DEVICE void write_chunk(void* to, uint4 chunk) {
+  asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z),
+               "r"(chunk.w)
+               : "memory");
+}
+
 // Writes row i of a fragment to `to`, which has room for `columns` more columns. The whole warp calls it.
 template <class T, bool kAnyWidth, int kColumns>
 MA_DEVICE void write_row(Fragment<kColumns>& from, int i, T* to, int columns, bool valid) {
@@ -167,10 +173,7 @@ MA_DEVICE void write_row(Fragment<kColumns>& from, int i, T* to, int columns, bo
       for (int n = 0; n < 4; ++n) w[n] = pack_pair<T>(from.at(i, c + 8 * n), from.at(i, c + 8 * n + 1));
       trade(w[0], w[1], 1), trade(w[2], w[3], 1), trade(w[0], w[2], 2), trade(w[1], w[3], 2);
       const int column = c + 4 * quad_column();
-      if (!valid || column >= columns) continue;
-      asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(to + column), "r"(w[0]), "r"(w[1]),
-                   "r"(w[2]), "r"(w[3])
-                   : "memory");
+      if (valid && column < columns) write_chunk(to + column, {w[0], w[1], w[2], w[3]});
     }
   }
 }

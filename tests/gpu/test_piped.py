@@ -123,6 +123,17 @@ def test_a_short_sequence_gets_the_bits_of_a_long_ones_start(pattern, dim):
 
 
 @pytest.mark.heavy
+@pytest.mark.parametrize("pattern", [mt.Financial(1, 203, 1, 3), mt.Financial(8, 203, 8, 6)], ids=repr)
+def test_a_slot_is_not_refilled_while_it_is_read(pattern):
+    "Thin bands turn the ring fastest. A copy that came too early would change some bits, in some runs."
+    q, k, v, grad = CUDA.randn(4, 400, 1500, 2, 32, dtype=torch.bfloat16)
+    first = with_gradients(CUDA, q, k, v, pattern, grad=grad)
+    for _ in range(20):
+        again = with_gradients(CUDA, q, k, v, pattern, grad=grad)
+        assert all(torch.equal(again[name], x) for name, x in first.items())
+
+
+@pytest.mark.heavy
 def test_a_graph_hands_out_the_pieces_anew_at_each_replay():
     case = WIDE[0]
     tensors, graph = copies_of(case, torch.bfloat16)[:3], torch.cuda.CUDAGraph()
