@@ -18,7 +18,7 @@ struct Axis {
 // with zeros for what lies outside the tensor.
 template <int kAxes>
 CUtensorMap tensor_map(const void* data, int64_t row_bytes, int box_bytes, const Axis (&axes)[kAxes]) {
-  static const auto encode = [] {
+  static const auto encode = [] {  // looked up late, so that the module loads without a driver
     void* function = nullptr;
 #if CUDART_VERSION >= 12050
     CUDA_CHECK(
@@ -52,6 +52,12 @@ MA_DEVICE bool elected() {
 
 MA_DEVICE void prefetch(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
+// Brings a box to the L2 cache.
+MA_DEVICE void prefetch(const CUtensorMap& map, int x, int y) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(x), "r"(y)
+               : "memory");
 }
 
 MA_DEVICE void wait_for_phase(uint32_t barrier, uint32_t parity) {
@@ -88,21 +94,27 @@ struct Slot {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barriers), "r"(bytes)
                  : "memory");
   }
-  MA_DEVICE void copy(const char* to, const CUtensorMap& from, int x, int y) const {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3,%4}], "
-        "[%2];" ::"r"(shared_address(to)),
-        "l"(&from), "r"(barriers), "r"(x), "r"(y)
-        : "memory");
+#define MA_COPY(shape, hint, place, ...)                                                                 \
+  asm volatile("cp.async.bulk.tensor." shape ".shared::cluster.global.mbarrier::complete_tx::bytes" hint \
+               " [%0], " place ";" ::"r"(shared_address(to)),                                            \
+               "l"(&from), "r"(barriers), __VA_ARGS__                                                    \
+               : "memory")
+  MA_DEVICE void copy(const void* to, const CUtensorMap& from, int x, int y) const {
+    MA_COPY("2d", "", "[%1, {%3,%4}], [%2]", "r"(x), "r"(y));
   }
-  MA_DEVICE void copy(const char* to, const CUtensorMap& from, int x, int y, int z, int w) const {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, "
-        "{%3,%4,%5,%6}], "
-        "[%2];" ::"r"(shared_address(to)),
-        "l"(&from), "r"(barriers), "r"(x), "r"(y), "r"(z), "r"(w)
-        : "memory");
+  MA_DEVICE void copy(const void* to, const CUtensorMap& from, int x, int y, int z) const {
+    MA_COPY("3d", "", "[%1, {%3,%4,%5}], [%2]", "r"(x), "r"(y), "r"(z));
   }
+  MA_DEVICE void copy(const void* to, const CUtensorMap& from, int x, int y, int z, int w) const {
+    MA_COPY("4d", "", "[%1, {%3,%4,%5,%6}], [%2]", "r"(x), "r"(y), "r"(z), "r"(w));
+  }
+  // What is read only once should be the first to leave the L2 cache.
+  MA_DEVICE void copy_once(const void* to, const CUtensorMap& from, int x, int y) const {
+    uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    MA_COPY("2d", ".L2::cache_hint", "[%1, {%3,%4}], [%2], %5", "r"(x), "r"(y), "l"(policy));
+  }
+#undef MA_COPY
 };
 
 // A warp's place in a ring. The feeding warp and each working warp take every turn.
@@ -120,6 +132,11 @@ class Ring {
                  "r"(threadIdx.x % 2 ? 32 * reading_warps : 1)
                  : "memory");
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  }
+
+  // For warps that take only some turns.
+  MA_DEVICE Slot at(uint32_t turn) const {
+    return {first_ + 16 * (turn % kSlots), turn % kSlots, turn / kSlots % 2};
   }
 
   MA_DEVICE Slot next() {

@@ -12,11 +12,7 @@ namespace ma_core::cuda::training {
 inline float* floats(const View& view) { return static_cast<float*>(view.data); }
 
 // The first line of every kernel that `launch` starts.
-MA_DEVICE void wait_for_turn() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");
-#endif
-}
+MA_DEVICE void wait_for_turn() { wait_for_earlier_kernel(), admit_next_kernel(); }
 
 template <class Arguments>
 void launch(const Queue& queue, void (*kernel)(Arguments), dim3 grid, int threads,
