@@ -7,8 +7,10 @@
 namespace ma_core::cuda::four_bit {
 namespace piped {
 
+constexpr int kFewTokens = 64;  // what is left of a run, if no more than this, takes narrower products
+
 struct Sources {
-  CUtensorMap x, codes;
+  CUtensorMap x, few_x, codes;
   uint32_t tiles;
 };
 
@@ -43,65 +45,78 @@ class Block {
 
   MA_DEVICE void feed() {
     each_tile([&](const Share& share) {
-      const auto fetch = [&](Slot slot, auto& slots, const CUtensorMap& from, int column, int row) {
+      const bool few = has_few(share);
+      const auto fetch = [&](Slot slot, auto& slots, int bytes, const CUtensorMap& from, int column,
+                             int row) {
         slot.claim(/*fenced=*/&from == &sources_.codes);
-        if (elected()) slot.expect(sizeof slots[0]), slot.copy(slots[slot.index], from, column, row);
+        if (elected()) slot.expect(bytes), slot.copy(slots[slot.index], from, column, row);
       };
       for (int column = 0; column < job_.width; column += 128) {
-        fetch(codes_.next(), memory().codes, sources_.codes, column / 4,
+        fetch(codes_.next(), memory().codes, S::Codes::kBytes, sources_.codes, column / 4,
               share.matrix + share.strip * S::kRows);
-        fetch(x_.next(), memory().x, sources_.x, column, share.first_token);
-        fetch(x_.next(), memory().x, sources_.x, column + 64, share.first_token);
+        for (int half = 0; half < 128; half += 64) {
+          fetch(x_.next(), memory().x, (few ? kFewTokens : S::kTokens) * 128,
+                few ? sources_.few_x : sources_.x, column + half, share.first_token);
+        }
       }
     });
   }
 
   MA_DEVICE void work(int warp) {
     each_tile([&](const Share& share) {
-      // A warp beyond the last row repeats that row's work.
-      const int output = share.strip * S::kRows + 16 * warp, rows = job_.outputs - output;
-      const int64_t first_row = share.matrix + min(output, job_.outputs - 1);
-      Decoder<T> decoders[2];
-      float scales[2], biases[2];
-      for (int i = 0; i < 2; ++i) {
-        const int64_t row = first_row + max(min(lane_id() / 4 + 8 * i, rows - 1), 0);
-        if (!S::kGrouped) decoders[i] = Decoder<T>::of(job_.zero_points[row]);
-        scales[i] = S::kGrouped ? 1 : job_.scales[row], biases[i] = job_.bias ? job_.bias[row] : 0;
-      }
-      auto& groups = memory().groups[S::kGrouped ? warp : 0];
-      Fragment<S::kTokens> sums{};
-      GroupProducts::pin(sums);
-      Slot before;
-      int start = 0;
-#pragma unroll 1
-      do {
-        if constexpr (S::kGrouped) groups.template reach<1, 16>(start, job_, first_row, max(rows, 1));
-        const Slot codes = codes_.next();
-        codes.wait();
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          uint32_t left[4][4];
-          decode_half<S::kGrouped>(left, typename S::Codes{memory().codes[codes.index]}.from(16 * warp), half,
-                                   [&](int i, int column) {
-                                     return S::kGrouped ? groups.decoder(8 * i, start + column, job_)
-                                                        : decoders[i];
-                                   });
-          const Slot x = x_.next();
-          x.wait();
-          start_product(sums, left, typename S::Tokens{memory().x[x.index]});
-          if (half || start) before.release();
-          before = x;
-        }
-        codes.release();
-      } while ((start += 128) < job_.width);
-      GroupProducts::wait<0>(sums);
-      before.release();
-      sums.each([&](float& sum, int i, int) { sum = fmaf(sum, scales[i], biases[i]); });
-      write(sums, share, warp, output);
+      has_few(share) ? multiply<kFewTokens>(share, warp) : multiply<S::kTokens>(share, warp);
     });
   }
 
  private:
+  static MA_DEVICE bool has_few(const Share& share) {
+    return S::kTokens == 256 && __all_sync(kWholeWarp, share.tokens <= kFewTokens);
+  }
+
+  template <int kTokens>
+  MA_DEVICE void multiply(const Share& share, int warp) {
+    // A warp beyond the last row repeats that row's work.
+    const int output = share.strip * S::kRows + 16 * warp, rows = job_.outputs - output;
+    const int64_t first_row = share.matrix + min(output, job_.outputs - 1);
+    Decoder<T> decoders[2];
+    float scales[2], biases[2];
+    for (int i = 0; i < 2; ++i) {
+      const int64_t row = first_row + max(min(lane_id() / 4 + 8 * i, rows - 1), 0);
+      if (!S::kGrouped) decoders[i] = Decoder<T>::of(job_.zero_points[row]);
+      scales[i] = S::kGrouped ? 1 : job_.scales[row], biases[i] = job_.bias ? job_.bias[row] : 0;
+    }
+    auto& groups = memory().groups[S::kGrouped ? warp : 0];
+    Fragment<kTokens> sums{};
+    GroupProducts::pin(sums);
+    Slot before;
+    int start = 0;
+#pragma unroll 1
+    do {
+      if constexpr (S::kGrouped) groups.template reach<1, 16>(start, job_, first_row, max(rows, 1));
+      const Slot codes = codes_.next();
+      codes.wait();
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        uint32_t left[4][4];
+        decode_half<S::kGrouped>(left, typename S::Codes{memory().codes[codes.index]}.from(16 * warp), half,
+                                 [&](int i, int column) {
+                                   return S::kGrouped ? groups.decoder(8 * i, start + column, job_)
+                                                      : decoders[i];
+                                 });
+        const Slot x = x_.next();
+        x.wait();
+        start_product(sums, left, Tile<T, 64, kTokens>{memory().x[x.index]});
+        if (half || start) before.release();
+        before = x;
+      }
+      codes.release();
+    } while ((start += 128) < job_.width);
+    GroupProducts::wait<0>(sums);
+    before.release();
+    sums.each([&](float& sum, int i, int) { sum = fmaf(sum, scales[i], biases[i]); });
+    write(sums, share, warp, output);
+  }
+
   static MA_DEVICE typename S::Memory& memory() {
     extern __shared__ __align__(1024) char shared[];
     return *reinterpret_cast<typename S::Memory*>(shared);
@@ -118,12 +133,13 @@ class Block {
   }
 
   // Transposes 16 tokens at a time through shared memory, so that a lane has 16 bytes of one token.
-  MA_DEVICE void write(const Fragment<S::kTokens>& sums, const Share& share, int warp, int output) const {
+  template <int kTokens>
+  MA_DEVICE void write(const Fragment<kTokens>& sums, const Share& share, int warp, int output) const {
     const int lane = lane_id(), token = lane / 2, row = lane % 2 * 8, rows = job_.outputs - output - row;
     auto& result = memory().results[warp];
     T* to = static_cast<T*>(job_.out) + int64_t{share.first_token + token} * job_.outputs + output + row;
 #pragma unroll
-    for (int k = 0; k < S::kTokens / 16; ++k, to += int64_t{16} * job_.outputs) {
+    for (int k = 0; k < kTokens / 16; ++k, to += int64_t{16} * job_.outputs) {
       uint32_t words[4];
       round_factor<T>(words, sums, k);
       __syncwarp();
@@ -161,7 +177,10 @@ void run(Job job, const Queue& queue) {
   const uint32_t tiles = cut(job, S::kTokens, S::kRows);
   if (tiles == 0) return;
   const int64_t width = job.width, rows = int64_t{job.experts} * job.outputs;
-  const Sources sources{tensor_map(job.x, 2 * width, 128, {{job.rows, 2 * width, S::kTokens}}),
+  const auto tokens = [&](int box) {
+    return tensor_map(job.x, 2 * width, 128, {{job.rows, 2 * width, box}});
+  };
+  const Sources sources{tokens(S::kTokens), tokens(kFewTokens),
                         tensor_map(job.packed, width / 2, 64, {{rows, width / 2, S::kRows}}), tiles};
   constexpr int kBytes = sizeof(typename S::Memory);
   CUDA_CHECK(cudaFuncSetAttribute(piped_kernel<S>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));

@@ -35,6 +35,8 @@ LARGE += [(12, 150, 8320, 128), (9, 14336, 128, 32)]
 LARGE += [(16, 150, 8384, None), (1, 130, 4288, None), (9, 300, 2112, None), (12, 1700, 4096, None)]
 # More tiles than thread blocks, so that each takes several, and more groups than a table holds.
 MANY_TILES = [(600, 12003, 160, None), ([300, 0, 1, 520], 6000, 256, 64), (257, 130, 4352, 128)]
+# What is left of a run just fits the narrower products, and just does not.
+MANY_TILES += [([320, 321, 64, 65], 9000, 192, 64)]
 
 
 def require(kernel):
