@@ -10,6 +10,15 @@
 
 namespace ma_core::cuda {
 
+template <class T>
+MA_DEVICE void add_chunk_product(float& sum, uint4 x, uint4 y) {
+  constexpr int kEach = 16 / sizeof(T);
+  T xs[kEach], ys[kEach];
+  memcpy(static_cast<void*>(xs), &x, 16), memcpy(static_cast<void*>(ys), &y, 16);
+#pragma unroll
+  for (int e = 0; e < kEach; ++e) sum = fmaf(static_cast<float>(xs[e]), static_cast<float>(ys[e]), sum);
+}
+
 // The sum of out * grad_out over a row, which a quad reads together.
 template <class T, int kDim>
 MA_DEVICE float row_product(const char* out, const char* grad_out, int chunks) {
@@ -26,10 +35,7 @@ MA_DEVICE float row_product(const char* out, const char* grad_out, int chunks) {
       return bits;
     };
     const uint4 x = read(out), y = read(grad_out);
-    T xs[kEach], ys[kEach];
-    memcpy(static_cast<void*>(xs), &x, 16), memcpy(static_cast<void*>(ys), &y, 16);
-#pragma unroll
-    for (int e = 0; e < kEach; ++e) sum = fmaf(static_cast<float>(xs[e]), static_cast<float>(ys[e]), sum);
+    add_chunk_product<T>(sum, x, y);
   }
   return sum;
 }

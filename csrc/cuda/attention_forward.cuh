@@ -12,6 +12,18 @@
 
 namespace ma_core::cuda {
 
+// One multiply-add scales and shifts a score, but the shift was rounded. Where it is so large that this
+// matters, `top` is subtracted first. Rows choose for themselves, or a later one would leak in.
+template <bool kExact, int kCount>
+MA_DEVICE void prepare_shift(Fragment<kCount>& s, const float (&top)[2], float rate, float (&shift)[2]) {
+  for (int i = 0; i < 2; ++i) shift[i] = -top[i] * rate;
+  const bool exact[2] = {kExact || fabsf(shift[0]) > 1024, kExact || fabsf(shift[1]) > 1024};
+  if (kExact || __any_sync(kWholeWarp, exact[0] || exact[1])) {
+    s.each([&](float& x, int i, int) { x -= exact[i] ? top[i] : 0; });
+    for (int i = 0; i < 2; ++i) shift[i] = exact[i] ? 0 : shift[i];
+  }
+}
+
 // The running maximum and sum of a thread's two rows. The sum is the lane's own part until the end.
 struct Softmax {
   float peak[2] = {-FLT_MAX, -FLT_MAX}, total[2] = {0, 0};
@@ -24,17 +36,24 @@ struct Softmax {
     for (int i = 0; i < 2; ++i) {
       top[i] = quad_max(top[i]);
       keep[i] = fast_exp2((peak[i] - top[i]) * rate);
-      peak[i] = top[i], total[i] *= keep[i], shift[i] = -top[i] * rate;
+      peak[i] = top[i], total[i] *= keep[i];
     }
-    // One multiply-add scales and shifts a score, but the shift was rounded. Where it is so large that this
-    // matters, the maximum is subtracted first. Rows choose for themselves, or a later one would leak in.
-    const bool exact[2] = {kExact || fabsf(shift[0]) > 1024, kExact || fabsf(shift[1]) > 1024};
-    if (kExact || __any_sync(kWholeWarp, exact[0] || exact[1])) {
-      s.each([&](float& x, int i, int) { x -= exact[i] ? top[i] : 0; });
-      for (int i = 0; i < 2; ++i) shift[i] = exact[i] ? 0 : shift[i];
-    }
+    prepare_shift<kExact>(s, top, rate, shift);
     s.each([&](float& x, int i, int) { total[i] += x = fast_exp2(fmaf(x, rate, shift[i])); });
     sums.each([&](float& x, int i, int) { x *= keep[i]; });
+  }
+
+  // Divides `sums` by the weights' sum. One lane calls `keep(i, lse)` for each row that `wants(i)` it.
+  template <int kColumns, class Wants, class Keep>
+  MA_DEVICE void finish(Fragment<kColumns>& sums, float rate, Wants wants, Keep keep) const {
+    float inverse[2];
+    for (int i = 0; i < 2; ++i) {
+      const float sum = quad_sum(total[i]);
+      inverse[i] = sum == 0 ? 0 : fast_inverse(sum);
+      if (wants(i) && quad_column() == 0)
+        keep(i, sum == 0 ? INFINITY : peak[i] + fast_log2(sum) * fast_inverse(rate));
+    }
+    sums.each([&](float& x, int i, int) { x = inverse[i] == 0 ? 0 : x * inverse[i]; });
   }
 };
 
@@ -103,16 +122,9 @@ MA_DEVICE void attend(const Arguments& a, Walk<C, Kernel::Forward>& walk, RowFla
     Products::gather(sums, s, block.right);
     Products::template wait<0>(sums);
   });
-
-  float inverse[2];
-  for (int i = 0; i < 2; ++i) {
-    const float total = quad_sum(softmax.total[i]);
-    inverse[i] = total == 0 ? 0 : fast_inverse(total);
-    if (a.lse && walk.has_row(i) && wanted >> i & 1 && quad_column() == 0)
-      walk.statistic(a.lse, i) =
-          total == 0 ? INFINITY : softmax.peak[i] + fast_log2(total) * fast_inverse(rate);
-  }
-  sums.each([&](float& x, int i, int) { x = inverse[i] == 0 ? 0 : x * inverse[i]; });
+  softmax.finish(
+      sums, rate, [&](int i) { return a.lse && walk.has_row(i) && wanted >> i & 1; },
+      [&](int i, float lse) { walk.statistic(a.lse, i) = lse; });
   walk.write(sums, a.result, 0, wanted);
 }
 

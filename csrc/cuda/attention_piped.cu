@@ -12,29 +12,37 @@ constexpr int64_t kSectionBytes = 64 << 20;  // of others: about what the L2 cac
 
 struct Choice {
   void (*function)(Arguments, Job);
-  int threads, bytes, owners, box, box_bytes;
+  int threads, bytes, owners, box, thin_box, box_bytes;  // thin_box is 0 where there are no thin blocks
+  bool dealt;
 };
 
 // The numbers are head dim, warps, panel, box, block, slots and own slots.
-template <class T, Kernel kKernel, int... kNumbers>
+template <class T, Kernel kKernel, Scope kScope, int... kNumbers>
 Choice choice() {
-  using S = Shape<T, kKernel, kNumbers...>;
-  return {piped_kernel<S>, Crew<S::kWarps>::kThreads, sizeof(typename S::Memory), S::kOwners,
-          S::kBox,         S::OtherTile::kRowBytes};
+  using S = Shape<T, kKernel, kScope, kNumbers...>;
+  return {piped_kernel<S>, Crew<S::kWarps>::kThreads,     sizeof(typename S::Memory), S::kOwners,
+          S::kBox,         S::kOneBand ? 0 : S::kThinBox, S::OtherTile::kRowBytes,    S::kDealt};
 }
 
 template <class T>
 Choice wide(Kernel kernel) {
-  if (kernel == Kernel::Forward) return choice<T, Kernel::Forward, 128, 8, 128, 128, 128, 5, 2>();
-  if (kernel == Kernel::QueryGradient) return choice<T, Kernel::QueryGradient, 128, 8, 128, 128, 128, 5, 1>();
-  return choice<T, Kernel::KeyGradient, 128, 8, 64, 64, 64, 5, 2>();
+  constexpr Scope kOne = Scope::OneBand;
+  if (kernel == Kernel::Forward) return choice<T, Kernel::Forward, kOne, 128, 8, 128, 128, 128, 5, 2>();
+  if (kernel == Kernel::QueryGradient)
+    return choice<T, Kernel::QueryGradient, kOne, 128, 8, 128, 128, 128, 5, 1>();
+  return choice<T, Kernel::KeyGradient, kOne, 128, 8, 64, 64, 64, 5, 2>();
 }
 
-Choice narrow(Kernel kernel) {
+Choice narrow(Kernel kernel, const Plan& plan) {
   using T = __nv_bfloat16;  // float16 is left out, to keep the build short
-  if (kernel == Kernel::Forward) return choice<T, Kernel::Forward, 32, 16, 384, 96, 48, 4, 2>();
-  if (kernel == Kernel::QueryGradient) return choice<T, Kernel::QueryGradient, 32, 16, 288, 144, 32, 4, 2>();
-  return choice<T, Kernel::KeyGradient, 32, 12, 208, 208, 48, 6, 2>();
+  constexpr Scope kBands = Scope::Bands;
+  if (kernel == Kernel::QueryGradient)
+    return choice<T, Kernel::QueryGradient, kBands, 32, 16, 384, 192, 32, 3, 2>();
+  if (kernel == Kernel::KeyGradient)
+    return choice<T, Kernel::KeyGradient, kBands, 32, 12, 256, 64, 32, 5, 2>();
+  if (plan.term_count > 1 || plan.terms[0].copies > 1)
+    return choice<T, Kernel::Forward, kBands, 32, 16, 384, 96, 48, 4, 2>();
+  return choice<T, Kernel::Forward, Scope::OneBand, 32, 16, 384, 96, 48, 3, 3>();
 }
 
 }  // namespace piped
@@ -56,18 +64,17 @@ bool pipes(Kernel kernel, const AttentionProblem& p, const Demands& demands, con
   // Going forward, a short sequence must get the bits of a long one's start. So wide heads go by the pattern,
   // whose far bands a short plan lacks. One narrow band has the same bits in the other kernels.
   const bool several = demands.scope == Scope::Bands;
-  if (demands.dim > 64) {  // where queries own the rows going backward, a piece is slow to start
-    return demands.dim <= 128 && p.pattern->has_one_band() &&
-           (kernel != Kernel::QueryGradient || demands.reach >= 1024);
-  }
+  if (demands.dim > 64) return demands.dim <= 128 && p.pattern->has_one_band();
   if (demands.dim > 32 || dtype != DType::BFloat16) return false;
   if (kernel == Kernel::Forward) return several || (owners >= 768 && demands.reach <= 256);
-  return several && owners >= 768 && rows >= queue.processors() * kMostOwners;
+  // One band must be too wide to slide, and leave pieces that are about equally long.
+  const bool suits = several || (demands.reach > 129 && demands.reach <= lesser(owners / 4, 2048));
+  return suits && owners >= 768 && rows >= queue.processors() * kMostOwners;
 }
 
 void launch_piped(Kernel kernel, DType dtype, int dim, const Arguments& a, const Queue& queue) {
   using namespace piped;
-  const Choice c = dim <= 32                 ? narrow(kernel)
+  const Choice c = dim <= 32                 ? narrow(kernel, a.plan)
                    : dtype == DType::Float16 ? wide<__half>(kernel)
                                              : wide<__nv_bfloat16>(kernel);
   const bool transposed = kernel == Kernel::KeyGradient;
@@ -76,15 +83,21 @@ void launch_piped(Kernel kernel, DType dtype, int dim, const Arguments& a, const
   const int kv_heads = a.heads / a.group.value, heads = transposed ? kv_heads : a.heads;
   const int other_heads = transposed ? a.heads : kv_heads;
   Job job{};
-  const auto describe = [&](const Operand& x, bool own, int which) {
-    (own ? job.own : job.other)[which] =
-        tensor_map(x.data, 16 * x.chunks, c.box_bytes,
-                   {{own ? owners : others, x.row_bytes, own ? c.owners : c.box},
-                    {own ? heads : other_heads, int64_t{16} * x.head_chunks, 1},
-                    {a.batch, int64_t{16} * x.batch_chunks, 1}});
+  const auto describe = [&](const Operand& x, int rows, int box, int heads) {
+    return tensor_map(x.data, 16 * x.chunks, c.box_bytes,
+                      {{rows, x.row_bytes, box},
+                       {heads, int64_t{16} * x.head_chunks, 1},
+                       {a.batch, int64_t{16} * x.batch_chunks, 1}});
   };
-  describe(a.q, !transposed, 0), describe(a.k, transposed, 0), describe(a.v, transposed, 1);
-  if (kernel != Kernel::Forward) describe(a.grad_out, !transposed, 1);
+  const auto give = [&](const Operand& x, bool own, int which) {
+    if (own) return void(job.own[which] = describe(x, owners, c.owners, heads));
+    job.other[which] = describe(x, others, c.box, other_heads);
+    if (c.thin_box) job.thin[which] = describe(x, others, c.thin_box, other_heads);
+  };
+  give(a.q, !transposed, 0), give(a.k, transposed, 0), give(a.v, transposed, 1);
+  if (kernel != Kernel::Forward) give(a.grad_out, !transposed, 1);
+  if (kernel == Kernel::QueryGradient) give(a.out, true, 2);
+  job.thin_starts = greater(others - c.owners - (kWidestThin - 1) + 1, 0);
 
   // Narrow heads share lines of memory, so they run together. Wide pieces take long, and differ in length.
   job.sequences = a.batch * heads;
@@ -95,7 +108,7 @@ void launch_piped(Kernel kernel, DType dtype, int dim, const Arguments& a, const
   job.section = Divisor::of(section), job.blocks = Divisor::of(blocks), job.heads = Divisor::of(heads);
   job.pieces = ceil_div(job.sequences, section) * section * blocks;
   const uint32_t grid = std::min<uint32_t>(job.pieces, queue.processors());
-  if (dim > 32 && job.pieces > grid) queue.clear(job.taken = queue.take<uint32_t>(1));
+  if (c.dealt && job.pieces > (dim > 32 ? 1 : 16) * grid) queue.clear(job.taken = queue.take<uint32_t>(1));
   CUDA_CHECK(cudaFuncSetAttribute(c.function, cudaFuncAttributeMaxDynamicSharedMemorySize, c.bytes));
   queue.launch(c.function, grid, c.threads, c.bytes, a, job);
 }

@@ -3,7 +3,7 @@
 // exponentials while the tensor cores are on the next.
 #pragma once
 
-#include "cuda/attention_backward.cuh"
+#include "cuda/attention_feeder.cuh"
 #include "cuda/attention_forward.cuh"
 #include "cuda/attention_pipe.cuh"
 
@@ -18,19 +18,17 @@ MA_DEVICE void replace(Fragment<Block::kCount>& s, const Block&, Value value) {
 // Calls `weigh(scores, block)` for each block, and adds up the values with the weights that it leaves.
 template <class S, class Weigh>
 MA_DEVICE void sum_values(Pipe<S>& pipe, Fragment<S::kDim>& sums, Weigh weigh) {
-  using Products = typename S::Products;
-  const auto q = pipe.owned(0);
   pipe.run([&](auto block) {
     Fragment<block.kCount> s;
     pipe.take_turn();
-    Products::dot(s, q, block.take(0));
-    Products::template wait<0>(s);
+    block.dot(s, 0);
+    block.template wait<0>(s);
     pipe.pass_turn();
     block.free(0);
     pipe.hide(s, block);
     weigh(s, block);
-    Products::gather(sums, s, block.take(1));
-    Products::template wait<0>(sums);
+    block.gather(sums, s, block.take(1));
+    block.template wait<0>(sums);
     block.free(1);
   });
 }
@@ -61,7 +59,7 @@ MA_DEVICE RowFlags attend_without_maximum(const Arguments& a, Pipe<S>& pipe) {
     if constexpr (S::kWide) {
       sum_rounded_rows(rounded, s);
     } else {
-      WarpProducts::add_rounded_rows(rounded, s);
+      decltype(block)::Products::add_rounded_rows(rounded, s);
     }
   });
 
@@ -87,16 +85,9 @@ MA_DEVICE void attend(const Arguments& a, Pipe<S>& pipe, RowFlags wanted) {
   Fragment<S::kDim> sums{};
   Softmax softmax;
   sum_values(pipe, sums, [&](auto& s, auto) { softmax.update<false>(s, sums, rate); });
-
-  float inverse[2];
-  for (int i = 0; i < 2; ++i) {
-    const float total = quad_sum(softmax.total[i]);
-    inverse[i] = total == 0 ? 0 : fast_inverse(total);
-    if (a.lse && pipe.has_row(i) && wanted >> i & 1 && quad_column() == 0)
-      pipe.statistic(a.lse, i) =
-          total == 0 ? INFINITY : softmax.peak[i] + fast_log2(total) * fast_inverse(rate);
-  }
-  sums.each([&](float& x, int i, int) { x = inverse[i] == 0 ? 0 : x * inverse[i]; });
+  softmax.finish(
+      sums, rate, [&](int i) { return a.lse && pipe.has_row(i) && wanted >> i & 1; },
+      [&](int i, float lse) { pipe.statistic(a.lse, i) = lse; });
   pipe.write(sums, a.result, wanted);
 }
 
@@ -111,60 +102,62 @@ MA_DEVICE RowFlags forward(const Arguments& a, Pipe<S>& pipe, RowFlags wanted) {
 
 template <class S>
 MA_DEVICE void query_gradient(const Arguments& a, Pipe<S>& pipe) {
-  using Products = typename S::Products;
   float lse[2], delta[2];
-  for (int i = 0; i < 2; ++i) {
-    lse[i] = pipe.has_row(i) ? pipe.statistic(a.lse, i) : INFINITY;
-    delta[i] =
-        row_product<typename S::T, S::kDim>(pipe.row_of(a.out, i), pipe.row_of(a.grad_out, i), a.out.chunks);
-  }
-  for (int i = 0; i < 2; ++i) {
-    delta[i] = quad_sum(delta[i]);
-    if (pipe.has_row(i) && quad_column() == 0) pipe.statistic(a.statistics, i) = {lse[i], delta[i]};
-  }
-
-  const auto q = pipe.owned(0), grad_out = pipe.owned(1);
+  for (int i = 0; i < 2; ++i) lse[i] = pipe.has_row(i) ? pipe.statistic(a.lse, i) : INFINITY;
+  pipe.read_deltas(delta);
   const float rate = a.scale * kLog2E;
   Fragment<S::kDim> sums{};
   pipe.run([&](auto block) {
     Fragment<block.kCount> s, grad_scores;
     pipe.take_turn();
-    Products::dot(s, q, block.take(0));
-    Products::dot(grad_scores, grad_out, block.take(1));
-    Products::template wait<1>(s);
+    block.dot(s, 0);
+    block.dot(grad_scores, 1);
+    block.template wait<1>(s);
     pipe.pass_turn();
     pipe.hide(s, block);
-    replace(s, block, [&](float x, int i, int) { return fast_exp2((x - lse[i]) * rate); });
-    Products::template wait<0>(s, grad_scores);
+    if constexpr (block.kThin) {  // too few scores to repay the test
+      replace(s, block, [&](float x, int i, int) { return fast_exp2((x - lse[i]) * rate); });
+    } else {
+      float shift[2];
+      prepare_shift<false>(s, lse, rate, shift);
+      replace(s, block, [&](float x, int i, int) { return fast_exp2(fmaf(x, rate, shift[i])); });
+    }
+    block.template wait<0>(s, grad_scores);
     block.free(1);
     replace(grad_scores, block, [&](float x, int i, int c) { return (x - delta[i]) * s.at(i, c); });
-    Products::gather(sums, grad_scores, block.tile(0));
-    Products::template wait<0>(sums);
+    block.gather(sums, grad_scores, block.tile(0));
+    block.template wait<0>(sums);
     block.free(0);
   });
+  for (int i = 0; i < 2; ++i) {
+    if (pipe.has_row(i) && quad_column() == 0) pipe.statistic(a.statistics, i) = {lse[i], delta[i]};
+  }
   sums.each([&](float& x, int, int) { x *= a.scale; });
   pipe.write(sums, a.result);
 }
 
 template <class S>
 MA_DEVICE void key_gradient(const Arguments& a, Pipe<S>& pipe) {
-  using Products = typename S::Products;
-  const auto k = pipe.owned(0), v = pipe.owned(1);
   const float rate = a.scale * kLog2E;
   Fragment<S::kDim> grad_k{}, grad_v{};
   pipe.run([&](auto block) {
     Fragment<block.kCount> s, grad_scores;
     const float2* statistics = block.statistics();
-    Products::dot(s, k, block.take(0));
-    Products::dot(grad_scores, v, block.take(1));
-    Products::template wait<1>(s);
+    block.dot(s, 0);
+    block.dot(grad_scores, 1);
+    block.template wait<1>(s);
     pipe.hide(s, block);
-    replace(s, block, [&](float x, int, int c) { return fast_exp2((x - statistics[c].x) * rate); });
-    Products::template wait<0>(s, grad_scores);
-    replace(grad_scores, block, [&](float x, int i, int c) { return (x - statistics[c].y) * s.at(i, c); });
-    Products::gather(grad_v, s, block.tile(1));
-    Products::gather(grad_k, grad_scores, block.tile(0));
-    Products::template wait<0>(grad_k, grad_v);
+    float delta[block.kCount];  // read along with the lse, where the registers allow
+    replace(s, block, [&](float x, int, int c) {
+      return delta[c] = statistics[c].y, fast_exp2((x - statistics[c].x) * rate);
+    });
+    block.template wait<0>(s, grad_scores);
+    replace(grad_scores, block, [&](float x, int i, int c) {
+      return (x - (S::kWide ? statistics[c].y : delta[c])) * s.at(i, c);
+    });
+    block.gather(grad_v, s, block.tile(1));
+    block.gather(grad_k, grad_scores, block.tile(0));
+    block.template wait<0>(grad_k, grad_v);
     block.free(0), block.free(1);
   });
   grad_k.each([&](float& x, int, int) { x *= a.scale; });

@@ -47,8 +47,7 @@ struct Memory {
 MA_DEVICE void warm_cache(const Job& job, const Maps& maps, int first_row, int rows) {
   if (threadIdx.x * 32 < rows * job.groups + 32) {
     const int64_t at = int64_t{first_row} * job.groups + min(threadIdx.x * 32, rows * job.groups - 1);
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(job.zero_points + at));
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(job.scales + at));
+    prefetch_line(job.zero_points + at), prefetch_line(job.scales + at);
   }
   const int column = threadIdx.x / 128 * kSlab;
   if (threadIdx.x % 128 != 0 || column >= job.width) return;

@@ -154,7 +154,8 @@ class Ring {
 template <int kWarps>
 struct Crew {
   static constexpr int kThreads = 32 * (kWarps + 4), kAtLaunch = 65536 / kThreads / 8 * 8;
-  static constexpr int kWorking = (kAtLaunch * (kWarps + 4) - 4 * 24) / kWarps / 8 * 8;
+  static constexpr int kLeastFeeding = kWarps == 12 ? 56 : 24;  // twelve warps have no use for more
+  static constexpr int kWorking = (kAtLaunch * (kWarps + 4) - 4 * kLeastFeeding) / kWarps / 8 * 8;
   static constexpr int kFeeding = (kAtLaunch * (kWarps + 4) - kWarps * kWorking) / 4 / 8 * 8;
 
   // Calls `feed()` or `work(warp)`.

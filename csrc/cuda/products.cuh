@@ -198,6 +198,7 @@ MA_DEVICE void each_chunk(const Fragment<32>& s, Place as_factor, uint32_t own, 
 struct WarpProducts : Synchronous {
   template <class Source>
   using Owned = WarpOwned<Source>;
+  static constexpr uint32_t kTwoOnes = 0x3f803f80;  // in bfloat16
 
   template <class T>
   static MA_DEVICE void multiply(float (&d)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
@@ -218,7 +219,6 @@ struct WarpProducts : Synchronous {
   // Adds each row's sum of p, as `gather` rounds it, to every column of `totals`.
   template <int kCount>
   static MA_DEVICE void add_rounded_rows(Fragment<8>& totals, const Fragment<kCount>& p) {
-    constexpr uint32_t kTwoOnes = 0x3f803f80;
 #pragma unroll
     for (int k = 0; k < kCount / 16; ++k) {
       uint32_t left[4];

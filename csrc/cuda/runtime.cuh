@@ -31,6 +31,8 @@ MA_DEVICE T* advance(T* base, uint32_t count, uint32_t size) {
   return base;
 }
 
+MA_DEVICE void prefetch_line(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 // A kernel that Queue::launch_early started calls this before it touches memory.
 MA_DEVICE void wait_for_earlier_kernel() {
 #if __CUDA_ARCH__ >= 900

@@ -57,7 +57,11 @@ struct Tile {
     const unsigned twist = (kRowBytes == 128 ? row : row / 2) % kRowChunks;
     return chunk / kRowChunks * kBlockBytes + row * kRowBytes + (chunk % kRowChunks ^ twist) * 16;
   }
-  MA_DEVICE uint32_t address(int row, int chunk) const { return shared_address(data) + offset(row, chunk); }
+  MA_DEVICE uint32_t address(int row, int chunk) const {
+    int own = offset(row, chunk);
+    if (kDim == 32 && sizeof(T) == 2) asm("" : "+r"(own));  // or the compiler works it out anew for each tile
+    return shared_address(data) + own;
+  }
   // `row` is a multiple of 8, and `column` one of a block's width.
   MA_DEVICE Tile from(int row, int column = 0) const {
     return {data + row * kRowBytes + column * static_cast<int>(sizeof(T)) / kRowBytes * kBlockBytes};
@@ -155,6 +159,13 @@ MA_DEVICE void trade(uint32_t& a, uint32_t& b, int bit) {
 MA_DEVICE void write_chunk(void* to, uint4 chunk) {
   asm volatile("st.global.v4.b32 [%0], {%1,%2,%3,%4};" ::"l"(to), "r"(chunk.x), "r"(chunk.y), "r"(chunk.z),
                "r"(chunk.w)
+               : "memory");
+}
+
+// Without a branch.
+MA_DEVICE void write_chunk_if(bool valid, void* to, uint4 chunk) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %5, 0; @p st.global.v4.b32 [%0], {%1,%2,%3,%4};}" ::"l"(to),
+               "r"(chunk.x), "r"(chunk.y), "r"(chunk.z), "r"(chunk.w), "r"(int{valid})
                : "memory");
 }
 

@@ -33,10 +33,17 @@ NARROW = [
     ),
     Case("grouped_clusters", mt.Financial(400, 500, 4, 2), 1400, 777, batch=1, heads=4, kv_heads=2, dim=16),
     Case("only_clusters", Clusters(300, 5, 3), 1300, 1350, batch=1, dim=24),
+    Case("broad_and_middling", mt.Financial(250, 300, 20, 2), 1500, batch=1, dim=32),
+    Case("broad_clusters", mt.Financial(3, 330, 192, 2), 1237, 1300, batch=1, dim=24, value_dim=32),
+    Case("one_broad_band", mt.Window(191), 1500, batch=1, dim=32),
+    Case(
+        "one_middling_band", mt.Window(140, 50), 1300, 1100, batch=1, heads=4, kv_heads=2, dim=16, **LAYOUTS
+    ),
 ]
+BROAD = NARROW[-4]
 TYPED = [(case, torch.bfloat16) for case in WIDE + NARROW] + [(case, torch.float16) for case in WIDE]
 each_case = pytest.mark.parametrize(("case", "dtype"), TYPED, ids=str)
-each_width = pytest.mark.parametrize("case", [WIDE[0], NARROW[4]], ids=str)
+each_width = pytest.mark.parametrize("case", [WIDE[0], NARROW[4], BROAD], ids=str)
 
 
 def copies_of(case, dtype):
@@ -71,19 +78,28 @@ def test_sequences_that_sections_do_not_share_evenly():
     assert_same(found, {name: x.expand(121, -1, -1, -1) for name, x in expected.items()})
 
 
+def test_pieces_from_a_counter_have_the_bits_of_those_taken_in_turn():
+    "Narrow heads take the counter from 16 pieces for each multiprocessor."
+    tensors = copies_of(BROAD, torch.bfloat16)
+    expected, found = results(BROAD, *tensors), results(BROAD, *(torch.cat([x] * 5) for x in tensors))
+    assert_same(found, {name: torch.cat([x] * 5) for name, x in expected.items()})
+
+
 @each_width
-def test_pieces_that_come_again_change_no_other_row(case):
+@pytest.mark.parametrize("shift", [200, 2000])
+def test_pieces_that_come_again_change_no_other_row(case, shift):
     q, k, v, grad = copies_of(case, torch.bfloat16)
     k[..., 0], q[..., 0] = 1, 0  # q[..., 0] now shifts a whole row of scores, and leaves its weights
     expected = results(case, q, k, v, grad)
     chosen = torch.rand(q.shape[:3], generator=torch.Generator().manual_seed(0)).cuda()
-    q[..., 0] = 200 * case.dim**0.5 * ((chosen < 0.002).int() - (chosen > 0.998).int())
+    q[..., 0] = shift * case.dim**0.5 * ((chosen < 0.002).int() - (chosen > 0.998).int())
     actual, ordinary = results(case, q, k, v, grad), q[..., 0] == 0
-    assert torch.equal(actual["out"][ordinary], expected["out"][ordinary])
-    assert_same({name: actual[name] for name in ("out", "dv")}, expected, exact=False)
+    for name in ("out", "dq"):
+        assert torch.equal(actual[name][ordinary], expected[name][ordinary]), name
+    assert_same({name: actual[name] for name in ("out", "dq", "dv")}, expected, exact=False)
 
 
-@pytest.mark.parametrize("case", [WIDE[0], *NARROW[3:5]], ids=str)
+@pytest.mark.parametrize("case", [WIDE[0], *NARROW[3:5], *NARROW[-4:]], ids=str)
 def test_what_another_item_left_in_a_slot_does_no_harm(case):
     tensors = copies_of(case, torch.bfloat16)
     expected = results(case, *tensors)
@@ -158,5 +174,5 @@ def test_those_cases_reach_the_pipelined_kernels():
             results(case, *copies_of(case, torch.bfloat16))
         torch.cuda.synchronize()
     calls = sum(event.count for event in profile.key_averages() if "piped_kernel" in event.key)
-    # All but the queries' gradient of the wide window, and both gradients of the three single narrow bands.
-    assert calls == 3 * len(WIDE + NARROW) - 1 - 2 * 3
+    # All but the gradients of the first three narrow cases, whose single band is too narrow or too broad.
+    assert calls == 3 * len(WIDE + NARROW) - 2 * 3
