@@ -137,7 +137,7 @@ bool should_slide(bool backward, const AttentionProblem& p, const Lowered& lower
 int run_pass(Kernel kernel, const AttentionProblem& p, const Lowered& lowered, size_t pass, Arguments& a,
              const Queue& queue) {
   const Demands demands = enter_pass(p, lowered, pass, a);
-  if (pipes(kernel, p, demands, a, queue)) return launch_piped(kernel, p.q.dtype, demands.dim, a, queue), 0;
+  if (pipes(kernel, p, demands, a, queue)) return launch_piped(kernel, p.q.dtype, demands, a, queue), 0;
   if (p.q.dtype == DType::BFloat16) return launch_attention<__nv_bfloat16>(kernel, demands, a, queue);
   if (p.q.dtype == DType::Float16) return launch_attention<__half>(kernel, demands, a, queue);
   return launch_attention<float>(kernel, demands, a, queue);

@@ -139,7 +139,7 @@ int launch_slide(bool backward, DType dtype, Arguments& a, const Result& queries
 bool pipes(Kernel kernel, const AttentionProblem& p, const Demands& demands, const Arguments& a,
            const Queue& queue);
 
-void launch_piped(Kernel kernel, DType dtype, int dim, const Arguments& a, const Queue& queue);
+void launch_piped(Kernel kernel, DType dtype, const Demands& demands, const Arguments& a, const Queue& queue);
 
 // Chooses a tiling and launches. Returns how many bias shares each block and head wrote.
 template <class T>

@@ -9,8 +9,8 @@ template <class S>
 class Feeder : Route<S> {
   using Base = Route<S>;
   using Base::memory_, Base::a_, Base::job_, Base::own_, Base::piece;
-  static constexpr bool kFenced =
-      !S::kWide || S::kKernel == Kernel::QueryGradient;  // not wgmma alone reads tiles
+  // Whether ordinary loads read the tiles, and not only wgmma.
+  static constexpr bool kFenced = !S::kWide || S::kKernel == Kernel::QueryGradient;
 
  public:
   using Base::Base;
@@ -30,7 +30,7 @@ class Feeder : Route<S> {
       __syncwarp();
       if (elected()) fetch_own(busy);
       if (!busy) continue;
-      if (S::kKernel == Kernel::QueryGradient) fetch_output();
+      if constexpr (S::kKernel == Kernel::QueryGradient) fetch_output();
       fetch_bands();
       if (!again) next = after(next);
     }
@@ -87,13 +87,14 @@ class Feeder : Route<S> {
 
   // The rows' output is read once, so it takes a turn among the panels.
   MA_DEVICE void fetch_output() {
+    static_assert(S::OwnerTile::kBytes <= S::OtherTile::kBytes);
     const int row = piece.first_row - a_.plan.owners.begin;
     if (32 * lane_id() < lesser(S::kOwners, a_.queries - row))
       prefetch_line(a_.lse + piece.statistic + 32 * lane_id());
     const Slot slot = claim_other();
     if (!elected()) return;
     slot.expect(S::OwnerTile::kBytes);
-    copy(slot, typename S::OwnerTile{memory_.others[slot.index][0]}, job_.own[2], piece.head, row);
+    copy(slot, typename S::OwnerTile{memory_.others[slot.index][0]}, job_.out, piece.head, row);
   }
 
   MA_DEVICE void fetch_bands() {

@@ -20,8 +20,14 @@ struct Choice {
 template <class T, Kernel kKernel, Scope kScope, int... kNumbers>
 Choice choice() {
   using S = Shape<T, kKernel, kScope, kNumbers...>;
-  return {piped_kernel<S>, Crew<S::kWarps>::kThreads,     sizeof(typename S::Memory), S::kOwners,
-          S::kBox,         S::kOneBand ? 0 : S::kThinBox, S::OtherTile::kRowBytes,    S::kDealt};
+  return {piped_kernel<S>,
+          S::Crew::kThreads,
+          sizeof(typename S::Memory),
+          S::kOwners,
+          S::kBox,
+          S::kOneBand ? 0 : S::kThinBox,
+          S::OtherTile::kRowBytes,
+          S::kDealt};
 }
 
 template <class T>
@@ -33,15 +39,14 @@ Choice wide(Kernel kernel) {
   return choice<T, Kernel::KeyGradient, kOne, 128, 8, 64, 64, 64, 5, 2>();
 }
 
-Choice narrow(Kernel kernel, const Plan& plan) {
+Choice narrow(Kernel kernel, Scope scope) {
   using T = __nv_bfloat16;  // float16 is left out, to keep the build short
   constexpr Scope kBands = Scope::Bands;
   if (kernel == Kernel::QueryGradient)
     return choice<T, Kernel::QueryGradient, kBands, 32, 16, 384, 192, 32, 3, 2>();
   if (kernel == Kernel::KeyGradient)
     return choice<T, Kernel::KeyGradient, kBands, 32, 12, 256, 64, 32, 5, 2>();
-  if (plan.term_count > 1 || plan.terms[0].copies > 1)
-    return choice<T, Kernel::Forward, kBands, 32, 16, 384, 96, 48, 4, 2>();
+  if (scope == kBands) return choice<T, Kernel::Forward, kBands, 32, 16, 384, 96, 48, 4, 2>();
   return choice<T, Kernel::Forward, Scope::OneBand, 32, 16, 384, 96, 48, 3, 3>();
 }
 
@@ -69,12 +74,15 @@ bool pipes(Kernel kernel, const AttentionProblem& p, const Demands& demands, con
   if (kernel == Kernel::Forward) return several || (owners >= 768 && demands.reach <= 256);
   // One band must be too wide to slide, and leave pieces that are about equally long.
   const bool suits = several || (demands.reach > 129 && demands.reach <= lesser(owners / 4, 2048));
-  return suits && owners >= 768 && rows >= queue.processors() * kMostOwners;
+  const int64_t own_rows = kernel == Kernel::KeyGradient ? rows / a.group.value : rows;
+  return suits && owners >= 768 && own_rows >= queue.processors() * kMostOwners;
 }
 
-void launch_piped(Kernel kernel, DType dtype, int dim, const Arguments& a, const Queue& queue) {
+void launch_piped(Kernel kernel, DType dtype, const Demands& demands, const Arguments& a,
+                  const Queue& queue) {
   using namespace piped;
-  const Choice c = dim <= 32                 ? narrow(kernel, a.plan)
+  const int dim = demands.dim;
+  const Choice c = dim <= 32                 ? narrow(kernel, demands.scope)
                    : dtype == DType::Float16 ? wide<__half>(kernel)
                                              : wide<__nv_bfloat16>(kernel);
   const bool transposed = kernel == Kernel::KeyGradient;
@@ -96,7 +104,7 @@ void launch_piped(Kernel kernel, DType dtype, int dim, const Arguments& a, const
   };
   give(a.q, !transposed, 0), give(a.k, transposed, 0), give(a.v, transposed, 1);
   if (kernel != Kernel::Forward) give(a.grad_out, !transposed, 1);
-  if (kernel == Kernel::QueryGradient) give(a.out, true, 2);
+  if (kernel == Kernel::QueryGradient) job.out = describe(a.out, owners, c.owners, heads);
   job.thin_starts = greater(others - c.owners - (kWidestThin - 1) + 1, 0);
 
   // Narrow heads share lines of memory, so they run together. Wide pieces take long, and differ in length.
@@ -108,6 +116,7 @@ void launch_piped(Kernel kernel, DType dtype, int dim, const Arguments& a, const
   job.section = Divisor::of(section), job.blocks = Divisor::of(blocks), job.heads = Divisor::of(heads);
   job.pieces = ceil_div(job.sequences, section) * section * blocks;
   const uint32_t grid = std::min<uint32_t>(job.pieces, queue.processors());
+  // Clearing the counter takes a launch, which narrow pieces repay only where they are many.
   if (c.dealt && job.pieces > (dim > 32 ? 1 : 16) * grid) queue.clear(job.taken = queue.take<uint32_t>(1));
   CUDA_CHECK(cudaFuncSetAttribute(c.function, cudaFuncAttributeMaxDynamicSharedMemorySize, c.bytes));
   queue.launch(c.function, grid, c.threads, c.bytes, a, job);

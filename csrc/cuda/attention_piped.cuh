@@ -166,7 +166,7 @@ MA_DEVICE void key_gradient(const Arguments& a, Pipe<S>& pipe) {
 }
 
 template <class S>
-__global__ void __launch_bounds__(Crew<S::kWarps>::kThreads, 1)
+__global__ void __launch_bounds__(S::Crew::kThreads, 1)
     piped_kernel(const __grid_constant__ Arguments a, const __grid_constant__ Job job) {
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   const auto work = [&](int warp) {
@@ -182,7 +182,7 @@ __global__ void __launch_bounds__(Crew<S::kWarps>::kThreads, 1)
     });
   };
   Route<S>(a, job).prepare();
-  Crew<S::kWarps>::run([&] { Feeder<S>(a, job).run(); }, work);
+  S::Crew::run([&] { Feeder<S>(a, job).run(); }, work);
 #else
   __trap();
 #endif

@@ -14,7 +14,8 @@ namespace ma_core::cuda::piped {
 
 // Pieces are numbered by the sequences of a *section*, then by rows, then by sections.
 struct Job {
-  CUtensorMap own[3], other[2], thin[2];  // `thin` is `other`, in copies of another size
+  CUtensorMap own[2], other[2], out;
+  CUtensorMap thin[2];  // the others again, in copies of another size
   Divisor section, blocks, heads;
   uint32_t sequences, pieces;
   uint32_t thin_starts;  // at how many others a piece's thin band can start, and still end among them
@@ -31,8 +32,8 @@ struct alignas(16) Piece {
   uint32_t batch, head;
 };
 
-// On narrow heads, a *thin* band takes ThinProducts. Going backward, a *broad* one takes wgmma, whose larger
-// blocks would waste too much on others.
+// On narrow heads, *thin* bands can take ThinProducts. Going backward, a *broad* one takes wgmma, whose
+// larger blocks would waste too much on the others.
 constexpr int kWidestThin = ThinProducts::kWidestBand, kNarrowestBroad = 192;
 
 // A panel is two tiles: keys and values, or queries and gradients. They arrive in copies of kBox rows.
@@ -47,9 +48,10 @@ struct Shape {
   static constexpr bool kRetries = kKernel == Kernel::Forward && std::is_same_v<T, __nv_bfloat16>;
   static constexpr int kOwners = 16 * kWarps, kOwned = kKernel == Kernel::Forward ? 1 : 2;
   static constexpr int kTilesInSlot = kWide ? 1 : 2;  // few wide tiles fit, so each is freed on its own
-  static constexpr bool kOneBand = kScope == Scope::OneBand, kGroups = kWide || kKernel != Kernel::Forward;
-  // Its pieces may be long enough to hand out by a counter.
-  static constexpr bool kDealt = kWide || !kOneBand;
+  static constexpr bool kOneBand = kScope == Scope::OneBand;
+  static constexpr bool kGroups = kWide || kKernel != Kernel::Forward;  // it uses wgmma
+  static constexpr bool kDealt = kWide || !kOneBand;                    // a counter may hand out its pieces
+  using Crew = cuda::Crew<kWarps, kTransposed && !kWide ? 56 : 24>;
   static constexpr int kThinRows = kOwners + kWidestThin - 1;
   static constexpr int kThinBox = kThinRows <= 256 ? kThinRows : kOwners / 2 + 8;
   using OwnerTile = Tile<T, kDim, kOwners>;
@@ -98,7 +100,8 @@ class Route {
 
  protected:
   // Calls `visit(which query head of the group, the lowest other - owner, the width)` for each band. A run of
-  // thin bands that lie among the others goes to `visit_thin(head, width, each_lowest)` instead.
+  // thin bands that lie among the others goes to `visit_thin(head, width, each_low)` instead, where
+  // `each_low(take)` calls `take(lowest)` for each.
   template <class Visit, class VisitThin>
   MA_DEVICE void each_band(Visit visit, VisitThin visit_thin) const {
     int member = 0;

@@ -7,7 +7,8 @@
 namespace ma_core::cuda::four_bit {
 namespace piped {
 
-constexpr int kFewTokens = 64;  // what is left of a run, if no more than this, takes narrower products
+// Among tiles of 256 tokens, one with no more than this takes narrower products.
+constexpr int kFewTokens = 64;
 
 struct Sources {
   CUtensorMap x, few_x, codes;
@@ -180,7 +181,7 @@ void run(Job job, const Queue& queue) {
   const auto tokens = [&](int box) {
     return tensor_map(job.x, 2 * width, 128, {{job.rows, 2 * width, box}});
   };
-  const Sources sources{tokens(S::kTokens), tokens(kFewTokens),
+  const Sources sources{tokens(S::kTokens), S::kTokens == 256 ? tokens(kFewTokens) : CUtensorMap{},
                         tensor_map(job.packed, width / 2, 64, {{rows, width / 2, S::kRows}}), tiles};
   constexpr int kBytes = sizeof(typename S::Memory);
   CUDA_CHECK(cudaFuncSetAttribute(piped_kernel<S>, cudaFuncAttributeMaxDynamicSharedMemorySize, kBytes));

@@ -1,5 +1,5 @@
-// What Hopper's pipelined kernels share. In them, one warp has the copy engine fill a ring of slots in shared
-// memory, and the other warps multiply what has arrived.
+// What Hopper's pipelined kernels share. In them, the copy engine fills a ring of slots in shared memory,
+// while the warps multiply what has arrived.
 #pragma once
 
 #include <cuda.h>
@@ -150,11 +150,10 @@ class Ring {
 };
 
 // A thread block of kWarps warps that multiply, and four more. Of those, one feeds the ring, and all hand
-// over the registers that they can spare.
-template <int kWarps>
+// over their registers, down to kLeastFeeding.
+template <int kWarps, int kLeastFeeding = 24>
 struct Crew {
   static constexpr int kThreads = 32 * (kWarps + 4), kAtLaunch = 65536 / kThreads / 8 * 8;
-  static constexpr int kLeastFeeding = kWarps == 12 ? 56 : 24;  // twelve warps have no use for more
   static constexpr int kWorking = (kAtLaunch * (kWarps + 4) - 4 * kLeastFeeding) / kWarps / 8 * 8;
   static constexpr int kFeeding = (kAtLaunch * (kWarps + 4) - kWarps * kWorking) / 4 / 8 * 8;
 

@@ -43,7 +43,8 @@ struct ThinProducts : Synchronous {
     load_matrices<kTransposed>(to, b.address(lane_id() % 8, lane_id() / 8));
   }
 
-  // d += (the last 8 columns of p) b
+  // d += (the last 8 columns of p) b. On Hopper, that has the bits of a product over 16 with zeros for the
+  // rest.
   static MA_DEVICE void multiply_last(float (&d)[4], const Fragment<kCount>& p, uint32_t b) {
     asm("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
         : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])

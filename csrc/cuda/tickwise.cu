@@ -77,7 +77,7 @@ class Warp {
     const int row_bytes = from.columns * (from.narrow ? 2 : 4);
     const char* start = static_cast<const char*>(from.data) + first_ * row_bytes;
     for (int byte = threadIdx.x % 32 * 128; from.data && byte < count_ * row_bytes; byte += 32 * 128)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(start + byte));
+      prefetch_line(start + byte);
   }
 
   MA_DEVICE Factor read_narrow(const Ticks& from, int chunk) const {

@@ -190,8 +190,9 @@ class EdgeCases:
 
     @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["fp32", "bf16"])
     @pytest.mark.parametrize("scale", [None, 0.3])
-    def test_huge_logits(self, backend, dtype, scale):
-        x = torch.full((1, 1, 1, 64), 133120.0, dtype=dtype, device=backend.device)
+    @pytest.mark.parametrize("dim", [64, 128])
+    def test_huge_logits(self, backend, dtype, scale, dim):
+        x = torch.full((1, 1, 1, dim), 133120.0, dtype=dtype, device=backend.device)
         result = with_gradients(backend, x, x, x, scale=scale)
         assert torch.equal(result["out"], x)
         assert_by_position(result["dv"], [1], "dv")

@@ -81,6 +81,7 @@ def test_sequences_that_sections_do_not_share_evenly():
 def test_pieces_from_a_counter_have_the_bits_of_those_taken_in_turn():
     "Narrow heads take the counter from 16 pieces for each multiprocessor."
     tensors = copies_of(BROAD, torch.bfloat16)
+    tensors[0][::3, 5::700] *= 100  # so that some pieces come again
     expected, found = results(BROAD, *tensors), results(BROAD, *(torch.cat([x] * 5) for x in tensors))
     assert_same(found, {name: torch.cat([x] * 5) for name, x in expected.items()})
 
@@ -126,23 +127,29 @@ def test_broadcast_inputs_give_the_bits_of_their_copies(case, axis):
 @pytest.mark.parametrize(
     ("pattern", "dim"),
     [
-        *((pattern, 32) for pattern in (mt.Window(127), mt.Window(255), mt.Financial(150, 203, 8, 3))),
+        *((pattern, 32) for pattern in (mt.Window(127), mt.Window(255), mt.Financial())),
+        *((pattern, 32) for pattern in (mt.Financial(150, 203, 8, 3), mt.Financial(8, 1000, 8, 3))),
         *((pattern, 128) for pattern in (mt.Causal(), mt.Financial())),
     ],
     ids=str,
 )
 def test_a_short_sequence_gets_the_bits_of_a_long_ones_start(pattern, dim):
-    q, k, v = CUDA.randn(3, 1, 1500, 2, dim, dtype=torch.bfloat16)
+    "The batch is large, since a last bit of a sum seldom outlasts the rounding."
+    q, k, v = CUDA.randn(3, 200, 1500, 2, dim, dtype=torch.bfloat16)
     whole = CUDA(q, k, v, pattern)
-    for length in (1, 100, 700, 800):
+    for length in (1, 100, 700, 800, 900):
         assert CUDA(*(x[:, :length] for x in (q, k, v)), pattern).equal(whole[:, :length])
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("pattern", [mt.Financial(1, 203, 1, 3), mt.Financial(8, 203, 8, 6)], ids=repr)
-def test_a_slot_is_not_refilled_while_it_is_read(pattern):
+@pytest.mark.parametrize(
+    ("pattern", "dim"),
+    [(mt.Financial(1, 203, 1, 3), 32), (mt.Financial(8, 203, 8, 6), 32), (mt.Window(17), 128)],
+    ids=str,
+)
+def test_a_slot_is_not_refilled_while_it_is_read(pattern, dim):
     "Thin bands turn the ring fastest. A copy that came too early would change some bits, in some runs."
-    q, k, v, grad = CUDA.randn(4, 400, 1500, 2, 32, dtype=torch.bfloat16)
+    q, k, v, grad = CUDA.randn(4, 12800 // dim, 1500, 2, dim, dtype=torch.bfloat16)
     first = with_gradients(CUDA, q, k, v, pattern, grad=grad)
     for _ in range(20):
         again = with_gradients(CUDA, q, k, v, pattern, grad=grad)
