@@ -104,12 +104,16 @@ class Slider {
 
     const Tile<typename S::T, 32, 16> tile{memory()};
     const int lane = lane_id();
+    // Not tile.address, whose hint to the compiler makes the biased backward kernel slower.
+    const auto address = [&](int row, int chunk) {
+      return shared_address(tile.data) + tile.offset(row, chunk);
+    };
     for (int n = 0; n < 2; ++n) {
-      left_[n] = tile.address(lane % 16, 2 * n + lane / 16);
-      right_[n] = tile.address(lane % 8 + lane / 16 * 8, 2 * n + lane / 8 % 2);
+      left_[n] = address(lane % 16, 2 * n + lane / 16);
+      right_[n] = address(lane % 8 + lane / 16 * 8, 2 * n + lane / 8 % 2);
       asm volatile("" : "+r"(left_[n]), "+r"(right_[n]));
     }
-    landing_ = tile.address(lane / 4, lane % 4);
+    landing_ = address(lane / 4, lane % 4);
 
     const int own = row(kFirstStep), other = other_row(kFirstStep, S::kBackward ? S::kTiles - 1 : 0);
     const uint32_t other_head = S::kBackward ? head_ : a.group.divide(head_);
