@@ -36,12 +36,14 @@ MA_INLINE Ints<float> widen(const uint8_t* bytes, int count) {
   return widen(padded);
 }
 
-// Decodes the low or the high half of the byte in each lane.
+// Decodes the low or the high half of the byte in each lane. Unless kScaled, it leaves out the scale.
+template <bool kScaled>
 class Decoder {
  public:
   Decoder() = default;
   MA_INLINE Floats high(Ints<float> bytes) const { return weights(bytes >> 4); }
 #ifdef __AVX512F__
+  static_assert(kScaled, "the table holds the scale at no cost");
   MA_INLINE Decoder(float zero_point, float scale) : table_((iota<float>() - zero_point) * scale) {}
   MA_INLINE Floats low(Ints<float> bytes) const { return weights(bytes); }
 
@@ -57,7 +59,8 @@ class Decoder {
 
  private:
   MA_INLINE Floats weights(Ints<float> codes) const {
-    return (__builtin_convertvector(codes, Floats) - zero_point_) * scale_;
+    const Floats steps = __builtin_convertvector(codes, Floats) - zero_point_;
+    return kScaled ? steps * scale_ : steps;
   }
 
   Floats zero_point_, scale_;
@@ -101,7 +104,9 @@ MA_INLINE Four totals(Floats a, Floats b, Floats c, Floats d) {
   return sum;
 }
 
-// Four rows of weights, from the expert's row `column` on. Any beyond `end` repeat the first.
+// Four rows of weights, from the expert's row `column` on. Any beyond `end` repeat the first. Unless kScaled,
+// a row has one scale, which multiplies its sums instead of its weights.
+template <bool kScaled>
 class Strip {
  public:
   MA_INLINE Strip(const Int4Problem& p, const Int4Item& item, int column)
@@ -120,7 +125,7 @@ class Strip {
     const int64_t row_bytes = p.width / 2, whole = end / kBytes * kBytes;
     const int group_bytes = p.groups == 1 ? row_bytes : row_bytes / p.groups;
     const int64_t* const rows = rows_ + row;
-    Decoder decoders[kCount];
+    Decoder<kScaled> decoders[kCount];
     const auto step = [&](auto read) {
       MA_UNROLL for (int r = 0; r < kCount; ++r) {
         const Ints<float> codes = read(p.packed + rows[r] * row_bytes + at);
@@ -144,9 +149,11 @@ class Strip {
 
   MA_INLINE void write(int token, const Floats (&sums)[kRows]) const {
     const Int4Problem& p = p_;
-    Four bias = {};
-    if (p.bias) bias = Four{p.bias[rows_[0]], p.bias[rows_[1]], p.bias[rows_[2]], p.bias[rows_[3]]};
-    const Four result = totals(sums[0], sums[1], sums[2], sums[3]) + bias;
+    const auto of_rows = [&](const float* all) {
+      return Four{all[rows_[0]], all[rows_[1]], all[rows_[2]], all[rows_[3]]};
+    };
+    const Four bias = p.bias ? of_rows(p.bias) : Four{}, total = totals(sums[0], sums[1], sums[2], sums[3]);
+    const Four result = kScaled ? total + bias : total * of_rows(p.scales) + bias;
     const int64_t index = first_out_ + int64_t{token} * p.outputs;
     if (p.dtype == DType::Float32 && count_ == kRows) {
       __builtin_memcpy(static_cast<float*>(p.out) + index, &result, sizeof result);
@@ -165,17 +172,17 @@ class Strip {
 };
 
 // Decodes the weights anew for each kTokens tokens, straight into the registers.
-template <int kTokens>
+template <bool kScaled, int kTokens>
 [[gnu::noinline]] void multiply_tokens(const Int4Problem p, const Int4Item& item, const float* x, int token) {
   constexpr int kAtOnce = kTokens * kRows > kRegisters / 2 ? 2 : kRows;  // rows
   const int64_t x_step = arranged_size(p.width);
   for (; token + kTokens <= item.tokens; token += kTokens) {
     for (int column = item.first_column; column < item.first_column + item.columns; column += kRows) {
-      const Strip strip(p, item, column);
+      const Strip<kScaled> strip(p, item, column);
       const float* own = x + token * x_step;
       Floats sums[kTokens][kRows] = {};
       MA_UNROLL for (int row = 0; row < kRows; row += kAtOnce) {
-        strip.decode<kAtOnce>(row, 0, p.width / 2, [&](int r, int64_t at, Floats even, Floats odd) {
+        strip.template decode<kAtOnce>(row, 0, p.width / 2, [&](int r, int64_t at, Floats even, Floats odd) {
           MA_UNROLL for (int t = 0; t < kTokens; ++t) {
             sums[t][row + r] += even * load(own + t * x_step + at);
             sums[t][row + r] += odd * load(own + t * x_step + at + kBytes);
@@ -186,7 +193,7 @@ template <int kTokens>
     }
   }
   if constexpr (kTokens > 1) {
-    if (token < item.tokens) multiply_tokens<kTokens / 2>(p, item, x, token);
+    if (token < item.tokens) multiply_tokens<kScaled, kTokens / 2>(p, item, x, token);
   }
 }
 
@@ -205,16 +212,17 @@ MA_INLINE void add_panel(Floats (*to)[kRows], const Floats (*panel)[kRows], int 
 }
 
 // Decodes the weights once for all tokens, a panel at a time.
+template <bool kScaled>
 [[gnu::noinline]] void multiply_panels(const Int4Problem p, const Int4Item& item, const float* x) {
   constexpr int kPanelBytes = 256;
   const int64_t x_step = arranged_size(p.width);
   Floats panel[2 * kPanelBytes / kBytes][kRows], sums[kInt4ItemTokens][kRows];
   for (int column = item.first_column; column < item.first_column + item.columns; column += kRows) {
-    const Strip strip(p, item, column);
+    const Strip<kScaled> strip(p, item, column);
     __builtin_memset(sums, 0, item.tokens * sizeof sums[0]);
     for (int start = 0; start < p.width / 2; start += kPanelBytes) {
       const int end = lesser(start + kPanelBytes, p.width / 2), count = 2 * ceil_div(end - start, kBytes);
-      strip.decode<kRows>(0, start, end, [&](int r, int64_t at, Floats even, Floats odd) {
+      strip.template decode<kRows>(0, start, end, [&](int r, int64_t at, Floats even, Floats odd) {
         Floats(*to)[kRows] = panel + uint64_t(at - 2 * start) / kBytes;
         to[0][r] = even, to[1][r] = odd;
       });
@@ -231,11 +239,19 @@ MA_INLINE void add_panel(Floats (*to)[kRows], const Floats (*panel)[kRows], int 
   }
 }
 
-void multiply(const Int4Problem& p, const Int4Item& item, const float* arranged) {
+template <bool kScaled>
+void multiply_as(const Int4Problem& p, const Int4Item& item, const float* arranged) {
   // Without AVX-512's look-up, decoding a vector takes as long as its products with four tokens.
   if (kRegisters == 16 && (item.tokens == 3 || item.tokens > kMostTokens))
-    return multiply_panels(p, item, arranged);
-  multiply_tokens<kMostTokens>(p, item, arranged, 0);
+    return multiply_panels<kScaled>(p, item, arranged);
+  multiply_tokens<kScaled, kMostTokens>(p, item, arranged, 0);
+}
+
+void multiply(const Int4Problem& p, const Int4Item& item, const float* arranged) {
+#ifndef __AVX512F__
+  if (p.groups == 1) return multiply_as<false>(p, item, arranged);
+#endif
+  multiply_as<true>(p, item, arranged);
 }
 
 // One block of the output's columns, for up to kTokens tokens: each row of weights is added, times a value of
@@ -251,7 +267,7 @@ void transposed_tile(const Int4Problem& p, int expert, int64_t first_token, int 
     const int64_t row = int64_t{expert} * p.outputs + n;
     const uint8_t* bytes = p.packed + row * (p.width / 2) + column / 2;
     const Ints<float> codes = columns == kBlock ? widen(bytes) : widen(bytes, columns / 2);
-    const Decoder decoder(p.zero_points[row * p.groups + group], p.scales[row * p.groups + group]);
+    const Decoder<true> decoder(p.zero_points[row * p.groups + group], p.scales[row * p.groups + group]);
     const Floats even = decoder.low(codes), odd = decoder.high(codes);
     MA_UNROLL for (int t = 0; t < kTokens; ++t) sums[t][0] += even * float(x[t][n]),
         sums[t][1] += odd * float(x[t][n]);
